@@ -1,0 +1,1 @@
+"""RL Zoo configurations, installed as ``sb3_ais.hyperparams``."""

@@ -1,0 +1,36 @@
+"""Recurrent agents for Stable-Baselines3 whose memory is an approximate information state (AIS)."""
+
+from typing import TYPE_CHECKING
+
+import gymnasium as gym
+
+from sb3_ais._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from sb3_ais.algorithms.actor_critic import AISActorCritic
+    from sb3_ais.algorithms.ppo import AISPPO
+    from sb3_ais.networks.extractor import AISFeaturesExtractor
+    from sb3_ais.novelty import NoveltyBonus
+
+__version__ = "0.1.0"
+__all__ = ["AISPPO", "AISActorCritic", "AISFeaturesExtractor", "NoveltyBonus"]
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "AISPPO": "algorithms.ppo",
+        "AISActorCritic": "algorithms.actor_critic",
+        "AISFeaturesExtractor": "networks.extractor",
+        "NoveltyBonus": "novelty",
+    },
+)
+
+for _name, _limit in {
+    "Tiger": 300,
+    "Voicemail": 300,
+    "CheeseMaze": 300,
+    "RockSample": 200,
+    "DroneSurveillance": 200,
+}.items():
+    gym.register(
+        f"sb3_ais/{_name}-v0", "sb3_ais.envs.finite:make_task", kwargs={"name": _name}, max_episode_steps=_limit
+    )
