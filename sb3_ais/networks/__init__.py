@@ -1,0 +1,1 @@
+"""Observation encoders, memories, the recurrent extractor, prediction heads and the policy."""

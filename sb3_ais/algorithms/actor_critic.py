@@ -1,0 +1,120 @@
+"""The actor-critic algorithm of Subramanian, Sinha, Seraj and Mahajan (JMLR 2022)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch.nn import functional as F
+
+from sb3_ais.algorithms import settings
+from sb3_ais.algorithms.buffer import SequenceBuffer
+from sb3_ais.algorithms.update import AISAlgorithm, Evaluation
+from sb3_ais.networks.policies import AISPolicy
+
+#: The step size of each group of parameters, in the optimiser's order
+RATES = ("learning_rate", "critic_learning_rate", "ais_learning_rate")
+
+
+class AISActorCritic(AISAlgorithm):
+    """
+    A policy-gradient actor and a Q(z, a) critic on an AIS, each of the three with a step size of its own.
+
+    The critic learns by SARSA(λ), with λ = ``gae_lambda``. The actor weights grad log π(a|z) by
+    (1 - λ) Q(z, a) + λ G - V(z), where G is the λ-return; at λ = 0 that is the paper's Q(z, a), less a baseline.
+    Each transition is used once. Arguments that are not listed here are those of ``AISPPO``.
+
+    :param learning_rate: The actor's step size
+    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 128 transitions, and at least ``bptt_steps``.
+    :param batch_size: Transitions per gradient step. ``"auto"`` is the whole rollout, and at most 256.
+    :param critic_learning_rate: The critic's step size
+    :param ais_learning_rate: The step size of the encoder, the memory and the two heads
+    :param stop_gradient: Stop the actor's and critic's gradients at z, so that only the AIS loss trains the memory
+    :param monte_carlo: Use no critic: weight each action by the discounted rewards that follow it in the rollout
+    """
+
+    algorithm_name = "AISActorCritic"
+    auto_batches = (128, 1)
+    action_values = True
+
+    def __init__(
+        self,
+        policy: str | type[AISPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 7e-4,
+        n_steps: int | Literal["auto"] = "auto",
+        batch_size: int | Literal["auto"] | None = "auto",
+        gamma: float = 0.99,
+        gae_lambda: float = 0.9,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.02,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        critic_learning_rate: float | Schedule = 8.5e-4,
+        ais_learning_rate: float | Schedule = 1e-3,
+        stop_gradient: bool = False,
+        monte_carlo: bool = False,
+        ais_coef: float = 2.0,
+        ais_lambda: float = 0.5,
+        ipm: str = "kl",
+        transition_share: float = 1.0,
+        bptt_steps: int | Literal["auto"] = "auto",
+        normalize_value: bool = True,
+    ):
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        self.critic_learning_rate = arguments.pop("critic_learning_rate")
+        self.ais_learning_rate = arguments.pop("ais_learning_rate")
+        self.stop_gradient, self.monte_carlo = arguments.pop("stop_gradient"), arguments.pop("monte_carlo")
+        super().__init__(**arguments)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        self.stop_gradient = settings.flag("stop_gradient", self.stop_gradient)
+        self.monte_carlo = settings.flag("monte_carlo", self.monte_carlo)
+        if self.stop_gradient and not self.ais_coef:
+            raise ValueError("With stop_gradient=True and ais_coef=0 nothing would train the memory: change one.")
+
+    def _rates(self) -> list[float]:
+        return [settings.schedule(name, getattr(self, name))(self._current_progress_remaining) for name in RATES]
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        groups: list[list[th.nn.Parameter]] = [[], [], []]
+        for name, parameter in self.policy.named_parameters():
+            is_ais = name.startswith(("features_extractor.", "heads."))
+            is_actor = name.startswith(("mlp_extractor.policy_net.", "action_net.", "log_std"))
+            groups[2 if is_ais else 0 if is_actor else 1].append(parameter)
+        rates = self._rates()
+        self.policy.optimizer = self.policy.make_optimizer(
+            [{"params": group, "lr": rate} for group, rate in zip(groups, rates, strict=True)], rates[0]
+        )
+
+    def _update_schedules(self) -> None:
+        for name, group, rate in zip(RATES, self.policy.optimizer.param_groups, self._rates(), strict=True):
+            group["lr"] = rate
+            self.logger.record(f"train/{name}", rate)
+
+    def _fill_targets(self, buffer: SequenceBuffer, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
+        if self.monte_carlo:
+            buffer.compute_returns(action_values, np.zeros_like(bootstraps), self.gamma, 1.0)
+            buffer.advantages[:] = buffer.returns
+        else:
+            trace = self.gae_lambda
+            buffer.compute_returns(action_values, bootstraps, self.gamma, trace)
+            buffer.advantages[:] = (1 - trace) * action_values + trace * buffer.returns - buffer.values
+
+    def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
+        actor_loss = -(batch.advantages * batch.log_probs).mean()
+        if self.monte_carlo:
+            return actor_loss, th.zeros_like(actor_loss)
+        return actor_loss, (F.mse_loss(batch.action_values, batch.returns) + F.mse_loss(batch.values, batch.returns)) / 2

@@ -1,0 +1,147 @@
+"""One rollout, stored dense and time-major, and served as minibatches of sequences."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sb3_ais.layout import Arrays, Layout
+
+
+def discounted_sums(terms: np.ndarray, discounts: np.ndarray, carry: Any = 0.0) -> np.ndarray:
+    """Run ``sums[t] = terms[t] + discounts[t] * sums[t - 1]`` along the first axis, from ``carry``."""
+    sums = terms.astype(np.float64)
+    for row, discount in zip(sums, discounts, strict=True):
+        row += discount * carry
+        carry = row
+    return sums
+
+
+class Minibatch(NamedTuple):
+    """
+    Where a batch of sequences lies in the buffer.
+
+    :param rows: Flat indices of the steps, (time, batch). A short sequence repeats its last one.
+    :param states: The state before each sequence, (batch, state_dim)
+    :param real: Which of the flattened ``rows`` are not such padding; None if all
+    """
+
+    rows: np.ndarray
+    states: np.ndarray
+    real: np.ndarray | None
+
+
+class SequenceBuffer:
+    """
+    A rollout. Per-step arrays are (n_steps, n_envs, ...), and a *row* is ``step * n_envs + env``.
+
+    Each observation is stored once, in its own dtype, and a recurrent state only where a sequence starts.
+
+    :param layout: The observation's layout
+    :param n_steps: Steps per env
+    :param n_envs: Number of envs
+    :param bptt_steps: Length of a sequence
+    :param state_dim: Size of a recurrent state
+    """
+
+    def __init__(self, layout: Layout, n_steps: int, n_envs: int, bptt_steps: int, state_dim: int):
+        self.layout, self.buffer_size, self.n_envs, self.bptt_steps = layout, n_steps, n_envs, bptt_steps
+        shape = (n_steps, n_envs)
+        # One more step holds the observation that follows the rollout.
+        self._observations = {
+            leaf.key: np.zeros((n_steps + 1, n_envs, *leaf.shape), leaf.space.dtype) for leaf in layout.leaves
+        }
+        self.states = np.zeros((math.ceil(n_steps / bptt_steps), n_envs, state_dim), np.float32)
+        self.episode_starts = np.zeros(shape, bool)
+        self.dones = np.zeros(shape, bool)
+        #: The env's rewards, which the reward head predicts
+        self.reward_targets = np.zeros(shape, np.float32)
+        #: The rewards that the agent maximises: the same, plus whatever callbacks added
+        self.rewards = np.zeros(shape, np.float32)
+        self.values, self.log_probs, self.returns, self.advantages = np.zeros((4, *shape), np.float32)
+        #: Other per-step arrays, made on first use: the actions, and any action masks
+        self.fields: dict[str, np.ndarray] = {}
+        self._terminal: dict[int, Arrays] = {}
+        self.full = False
+
+    @property
+    def observations(self) -> Any:
+        return self.layout.join({key: store[:-1] for key, store in self._observations.items()})
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.fields["actions"]
+
+    def reset(self) -> None:
+        self._terminal.clear()
+        self.full = False
+
+    def store_observation(self, step: int, observation: Any) -> Arrays:
+        """Store what the envs showed before ``step``, and return the stored arrays."""
+        stored = {}
+        for leaf in self.layout.leaves:
+            stored[leaf.key] = slot = self._observations[leaf.key][step]
+            slot[...] = leaf.of(observation)
+        return stored
+
+    def store_field(self, name: str, step: int, values: np.ndarray) -> None:
+        if name not in self.fields:
+            self.fields[name] = np.zeros((self.buffer_size, *values.shape), values.dtype)
+        self.fields[name][step] = values
+
+    def store_terminal(self, step: int, env: int, observation: Any) -> int:
+        """Store an episode's last observation, which the VecEnv's reset has replaced. Return the step's row."""
+        row = step * self.n_envs + env
+        self._terminal[row] = {leaf.key: np.array(leaf.of(observation), leaf.space.dtype) for leaf in self.layout.leaves}
+        return row
+
+    def take(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Pick rows of a per-step array."""
+        return array.reshape(-1, *array.shape[2:]).take(rows, axis=0)
+
+    def observations_at(self, rows: np.ndarray) -> Arrays:
+        return {key: self.take(store, rows) for key, store in self._observations.items()}
+
+    def next_observations_at(self, rows: np.ndarray) -> Arrays:
+        """What followed the action of each row: at the end of an episode, its last observation."""
+        arrays = self.observations_at(rows + self.n_envs)
+        for index in self.take(self.dones, rows).nonzero()[0]:
+            for key, value in self._terminal[rows[index]].items():
+                arrays[key][index] = value
+        return arrays
+
+    def blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
+        """Split ``rows``, by default all, into blocks whose observations are small enough to copy as floats."""
+        rows = np.arange(self.buffer_size * self.n_envs) if rows is None else rows
+        size = int(np.clip(2**21 // sum(leaf.size for leaf in self.layout.leaves), 1, 4096))
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def compute_returns(self, estimates: np.ndarray, bootstraps: np.ndarray, gamma: float, trace: float) -> None:
+        """
+        Fill ``returns`` with λ-returns.
+
+        :param estimates: The critic's estimate at each step
+        :param bootstraps: The value of what follows a step that ends an episode (0 if it terminated) or the rollout
+        :param gamma: The discount
+        :param trace: λ
+        """
+        going_on = ~self.dones
+        going_on[-1] = False
+        following = np.where(going_on, (1 - trace) * np.roll(estimates, -1, axis=0), bootstraps)
+        terms, discounts = self.rewards + gamma * following, gamma * trace * going_on
+        self.returns[:] = discounted_sums(terms[::-1], discounts[::-1])[::-1]
+
+    def minibatches(self, batch_size: int, rng: np.random.Generator) -> Iterator[Minibatch]:
+        """Shuffle the sequences and deal them into the fewest minibatches that average ``batch_size`` steps or less."""
+        states = self.states.reshape(-1, self.states.shape[2])
+        count = math.ceil(self.buffer_size * self.n_envs / batch_size)
+        for sequences in np.array_split(rng.permutation(len(states)), count):
+            chunk, env = np.divmod(sequences, self.n_envs)
+            length = min(self.bptt_steps, self.buffer_size - chunk.min() * self.bptt_steps)
+            steps = chunk * self.bptt_steps + np.arange(length)[:, None]
+            real = None
+            if steps[-1].max() >= self.buffer_size:
+                real = np.flatnonzero(steps < self.buffer_size)
+                steps = np.minimum(steps, self.buffer_size - 1)
+            yield Minibatch(steps * self.n_envs + env, states[sequences], real)

@@ -1,0 +1,117 @@
+"""PPO on an approximate information state."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch.nn import functional as F
+
+from sb3_ais.algorithms import settings
+from sb3_ais.algorithms.buffer import SequenceBuffer
+from sb3_ais.algorithms.update import AISAlgorithm, Evaluation
+from sb3_ais.networks.policies import AISPolicy
+
+
+class AISPPO(AISAlgorithm):
+    """
+    Recurrent PPO whose memory also learns to predict the next reward and observation. A drop-in for RecurrentPPO.
+
+    :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"`` or ``"MultiInputLstmPolicy"``; each fits itself to the space
+    :param env: The env, a VecEnv or a registered id
+    :param learning_rate: A number, or a function of the progress that remains (1 to 0)
+    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 1024 transitions, and at least ``bptt_steps``.
+    :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
+        ``"auto"`` is a quarter of it, and at most 512.
+    :param n_epochs: Passes over each rollout
+    :param gamma: The discount
+    :param gae_lambda: Trade-off between bias and variance of the advantages
+    :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule
+    :param clip_range_vf: The same for values, in the units of the reward; None for no limit
+    :param normalize_advantage: Whether to standardise the advantages of each minibatch
+    :param ent_coef: Weight of the entropy bonus
+    :param vf_coef: Weight of the critic's loss
+    :param max_grad_norm: Largest norm of a gradient
+    :param use_sde: Explore with generalised state-dependent noise (gSDE)
+    :param sde_sample_freq: Steps between draws of that noise; -1 for once per rollout
+    :param target_kl: Stop an update once the policy has moved 1.5 times this far
+    :param stats_window_size: Episodes over which logged returns are averaged
+    :param tensorboard_log: Folder for TensorBoard files
+    :param policy_kwargs: Arguments of ``AISPolicy``
+    :param verbose: 0 is silent, 1 prints the logs
+    :param seed: Seed of the networks, the training and the env
+    :param device: A torch device
+    :param ais_coef: Weight of the AIS loss; 0 turns it off and skips its cost
+    :param ais_lambda: λ in ``λ * reward loss + (1 - λ) * transition loss``
+    :param ipm: The transition loss: ``"kl"``, ``"mmd"`` or ``"energy"``
+    :param transition_share: The random share of each minibatch on which the transition loss is measured
+    :param bptt_steps: Steps through which gradients flow back. ``"auto"`` is the least of 32, ``n_steps`` and
+        ``batch_size``; a number that does not fit into those two is refused.
+    :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
+    """
+
+    algorithm_name = "AISPPO"
+    auto_batches = (1024, 4)
+
+    def __init__(
+        self,
+        policy: str | type[AISPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 1e-3,
+        n_steps: int | Literal["auto"] = "auto",
+        batch_size: int | Literal["auto"] | None = "auto",
+        n_epochs: int = 4,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.005,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        ais_coef: float = 2.0,
+        ais_lambda: float = 0.5,
+        ipm: str = "kl",
+        transition_share: float = 0.25,
+        bptt_steps: int | Literal["auto"] = "auto",
+        normalize_value: bool = True,
+    ):
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        self.n_epochs, self.target_kl = arguments.pop("n_epochs"), arguments.pop("target_kl")
+        self.clip_range, self.clip_range_vf = arguments.pop("clip_range"), arguments.pop("clip_range_vf")
+        super().__init__(**arguments)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        self.n_epochs = settings.count("n_epochs", self.n_epochs)
+        self.clip_range = settings.schedule("clip_range", self.clip_range)
+        if self.clip_range_vf is not None:
+            self.clip_range_vf = settings.schedule("clip_range_vf", self.clip_range_vf)
+        if self.target_kl is not None:
+            self.target_kl = settings.number("target_kl", self.target_kl)
+
+    def _fill_targets(self, buffer: SequenceBuffer, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
+        buffer.compute_returns(buffer.values, bootstraps, self.gamma, self.gae_lambda)
+        buffer.advantages[:] = buffer.returns - buffer.values
+
+    def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
+        logs["clip_range"] = limit = self.clip_range(self._current_progress_remaining)
+        ratio = th.exp(batch.log_probs - batch.old_log_probs)
+        logs["clip_fraction"] = float((abs(ratio.numpy(force=True) - 1) > limit).mean())
+        surrogate = th.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - limit, 1 + limit))
+        values = batch.values
+        if self.clip_range_vf is not None:
+            logs["clip_range_vf"] = limit = self.clip_range_vf(self._current_progress_remaining)
+            values = batch.old_values + (values - batch.old_values).clamp(-limit, limit)
+        return -surrogate.mean(), F.mse_loss(values, batch.returns)

@@ -1,0 +1,74 @@
+"""Checking the algorithms' arguments, and filling in those left at ``"auto"``."""
+
+import math
+from typing import Any
+
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import FloatSchedule
+
+AUTO = "auto"
+#: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
+BPTT_STEPS = 32
+#: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
+MAX_ROLLOUT = 100_000_000
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
+    try:
+        parsed = float(value)
+    except (TypeError, ValueError):
+        parsed = math.nan
+    if not (low <= parsed <= high and math.isfinite(parsed)):
+        bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
+    return parsed
+
+
+def count(name: str, value: Any) -> int:
+    """Read a positive integer."""
+    parsed = number(name, value, low=1)
+    if not parsed.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value!r}.")
+    return int(parsed)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Read a switch. A string such as ``"false"`` would otherwise count as true."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def schedule(name: str, value: Any) -> Schedule:
+    """Read a non-negative number, or a function of the progress that remains."""
+    return FloatSchedule(value if callable(value) else number(name, value))
+
+
+def batch_settings(
+    n_envs: int, n_steps: Any, batch_size: Any, bptt_steps: Any, rollout_size: int, n_minibatches: int
+) -> dict[str, int]:
+    """
+    Settle the shape of a rollout and its minibatches. A value that the user gave is never changed.
+
+    :param n_envs: Number of envs
+    :param n_steps: Steps per env and rollout, or ``"auto"``
+    :param batch_size: Transitions per minibatch, None for the whole rollout, or ``"auto"``
+    :param bptt_steps: Backpropagation length, or ``"auto"``
+    :param rollout_size: The transitions per rollout that ``"auto"`` aims at
+    :param n_minibatches: The minibatches per rollout that ``"auto"`` aims at
+    """
+    length = BPTT_STEPS if bptt_steps == AUTO else count("bptt_steps", bptt_steps)
+    n_steps = length * max(1, round(rollout_size / n_envs / length)) if n_steps == AUTO else count("n_steps", n_steps)
+    total = n_steps * n_envs
+    if total > MAX_ROLLOUT:
+        raise ValueError(f"A rollout of {n_steps:,} steps x {n_envs} envs is past the limit of {MAX_ROLLOUT:,}.")
+    if batch_size == AUTO:
+        batch_size = max(length, math.ceil(min(total, 2 * rollout_size) / n_minibatches))
+    batch_size = total if batch_size is None else count("batch_size", batch_size)
+    if bptt_steps != AUTO and length > min(n_steps, batch_size):
+        raise ValueError(
+            f"bptt_steps={length} does not fit into n_steps={n_steps} and batch_size={batch_size}: "
+            "raise those, or lower bptt_steps."
+        )
+    return {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}

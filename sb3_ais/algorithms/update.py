@@ -1,0 +1,171 @@
+"""The update loop, with the AIS loss."""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import explained_variance
+
+from sb3_ais.algorithms import settings
+from sb3_ais.algorithms.buffer import Minibatch
+from sb3_ais.algorithms.rollout import RolloutLoop
+from sb3_ais.networks.agent import Summary
+from sb3_ais.networks.threads import FewThreads
+
+#: What ``learn()`` runs when it is given no budget
+DEFAULT_TIMESTEPS = 200_000
+
+
+class Evaluation(NamedTuple):
+    """A minibatch as the current networks see it, beside what the rollout recorded. Each is (batch,)."""
+
+    log_probs: th.Tensor
+    values: th.Tensor
+    action_values: th.Tensor
+    old_log_probs: th.Tensor
+    old_values: th.Tensor
+    returns: th.Tensor
+    advantages: th.Tensor
+
+
+class AISAlgorithm(RolloutLoop):
+    """An on-policy algorithm on an approximate information state. A subclass supplies the objective."""
+
+    n_epochs = 1
+    target_kl: float | None = None
+    stop_gradient = False
+
+    @abstractmethod
+    def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
+        """Return the actor's loss and the critic's, the latter in squared rewards. Add other figures to ``logs``."""
+
+    def _update_schedules(self) -> None:
+        self._update_learning_rate(self.policy.optimizer)
+
+    def learn(  # type: ignore[override]
+        self,
+        total_timesteps: int = DEFAULT_TIMESTEPS,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train, as in SB3. The default budget is enough for a small task, such as a MiniGrid room."""
+        if self.env is None:
+            raise ValueError("The model has no env to learn from: pass one to load(), or call set_env().")
+        steps = int(settings.number("total_timesteps", total_timesteps))
+        name = tb_log_name or type(self).__name__
+        with FewThreads(self.policy.is_small):
+            return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type]
+
+    def train(self) -> None:
+        """Update the networks from the rollout in the buffer."""
+        policy, buffer = self.policy, self.rollout_buffer
+        policy.set_training_mode(True)
+        self._update_schedules()
+        if self.ais_coef:
+            for rows in buffer.blocks():
+                targets = policy.tensors(buffer.next_observations_at(rows))
+                policy.heads.observe(targets, self._tensor(buffer.take(buffer.reward_targets, rows)))
+        history: dict[str, list[float]] = defaultdict(list)
+        with self._own_randomness():
+            for _ in range(self.n_epochs):
+                self._n_updates += 1
+                history["approx_kl"] = []
+                if not self._run_epoch(history):
+                    break
+        history["loss"] = history["loss"][-1:]
+        for name, values in history.items():
+            self.logger.record(f"train/{name}", float(np.mean(values)))
+        self.logger.record("train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel()))
+        if hasattr(policy, "log_std"):
+            self.logger.record("train/std", policy.log_std.exp().mean().item())
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _run_epoch(self, history: dict[str, list[float]]) -> bool:
+        """Pass once over the rollout. Return False if the policy has moved past ``target_kl``."""
+        optimizer = self.policy.optimizer
+        for minibatch in self.rollout_buffer.minibatches(self.batch_size, self._rng):
+            loss, logs = self._loss(minibatch)
+            for name, value in logs.items():
+                history[name].append(value)
+            if self.target_kl is not None and logs["approx_kl"] > 1.5 * self.target_kl:
+                return False
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    parameter.grad = None
+            loss.backward()
+            for group in optimizer.param_groups:
+                norm = th.nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm, foreach=True)
+                if not math.isfinite(norm):
+                    raise ValueError(f"The gradient is not finite, with losses {logs}: lower the learning rate.")
+            optimizer.step()
+        return True
+
+    def _loss(self, minibatch: Minibatch) -> tuple[th.Tensor, dict[str, float]]:
+        policy, buffer = self.policy, self.rollout_buffer
+        rows = minibatch.rows.ravel()
+
+        def take(array: np.ndarray) -> th.Tensor:
+            return self._tensor(buffer.take(array, rows))
+
+        actions = take(buffer.actions)
+        codes = policy.actions.encode(actions)
+        starts = take(buffer.episode_starts).view(minibatch.rows.shape)
+        summary = policy.unroll(policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts)
+        if minibatch.real is not None:
+            rows, real = rows[minibatch.real], self._tensor(minibatch.real)
+            summary, actions, codes = Summary(summary.z[real], summary.critic[real]), actions[real], codes[real]
+
+        z, critic = summary
+        if self.stop_gradient:
+            z, critic = z.detach(), critic.detach() if policy.critic_layout == "trains" else critic
+        masks = take(buffer.fields["action_masks"]) if "action_masks" in buffer.fields else None
+        log_probs, entropy = policy.score(z, actions, masks)
+        advantages = buffer.take(buffer.advantages, rows)
+        if self.normalize_advantage and len(rows) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8 * policy.value_scale.item())
+        batch = Evaluation(
+            log_probs,
+            *policy.appraise(critic, codes),
+            take(buffer.log_probs),
+            take(buffer.values),
+            take(buffer.returns),
+            self._tensor(advantages),
+        )
+        log_ratio = (log_probs.detach() - batch.old_log_probs).cpu().numpy()
+        logs = {"approx_kl": float((np.expm1(log_ratio) - log_ratio).mean())}
+        actor_loss, critic_loss = self._objective(batch, logs)
+        terms = {
+            "policy_gradient_loss": (1.0, actor_loss),
+            "value_loss": (self.vf_coef / policy.value_scale.item() ** 2, critic_loss),
+            "entropy_loss": (self.ent_coef, -entropy.mean()),
+        }
+        if self.ais_coef:
+            terms |= self._ais_terms(th.cat([summary.z, codes], 1), rows)
+        logs |= {name: term.item() for name, (_, term) in terms.items()}
+        loss = actor_loss
+        for weight, term in list(terms.values())[1:]:
+            if weight:
+                loss = loss.add(term, alpha=weight)
+        logs["loss"] = loss.item()
+        return loss, logs
+
+    def _ais_terms(self, inputs: th.Tensor, rows: np.ndarray) -> dict[str, tuple[float, th.Tensor]]:
+        """The two terms of the AIS loss, each with its weight."""
+        heads, buffer = self.policy.heads, self.rollout_buffer
+        reward_loss = heads.reward_loss(inputs, self._tensor(buffer.take(buffer.reward_targets, rows)))
+        if self.transition_share < 1:
+            # Every step has a transition to learn from, so a sample will do. Rewards can be rare, and all are used.
+            sample = self._rng.permutation(len(rows))[: math.ceil(self.transition_share * len(rows))]
+            inputs, rows = inputs.index_select(0, self._tensor(sample)), rows[sample]
+        transition_loss = heads.transition_loss(self.ipm, inputs, self.policy.tensors(buffer.next_observations_at(rows)))
+        return {
+            "ais_reward_loss": (self.ais_coef * self.ais_lambda, reward_loss),
+            "ais_transition_loss": (self.ais_coef * (1 - self.ais_lambda), transition_loss),
+        }

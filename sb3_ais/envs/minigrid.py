@@ -1,0 +1,154 @@
+"""MiniGrid's observations, declared as what they are: category ids."""
+
+import itertools
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
+from minigrid.core.mission import MissionSpace
+from minigrid.envs.babyai.core.roomgrid_level import BabyAIMissionSpace
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, is_vecenv_wrapped
+
+from sb3_ais.layout import Key, parts_of
+
+#: Categories of a cell's object, colour and state. The fourth state is a heading of the agent, in a full view.
+CELL_COUNTS = (len(OBJECT_TO_IDX), len(COLOR_TO_IDX), 4)
+
+# BabyAI's grammar. Its longest sentence joins four "put" instructions of 17 words each.
+BABYAI_WORDS = (
+    ", a after and ball behind blue box door front go green grey in key left next object of on open pick purple put "
+    "red right the then to up yellow you your"
+)
+BABYAI_LENGTH = 72
+MAX_MISSIONS = 100_000
+
+
+class MissionTokens:
+    """
+    Missions as tokens: one for each slot that varies in a MiniGrid template, or one for each BabyAI word.
+
+    :param space: The env's mission space
+    """
+
+    def __init__(self, space: MissionSpace):
+        self.words: dict[str, int] = {}
+        self.missions: dict[str, list[int]] = {}
+        if isinstance(space, BabyAIMissionSpace):
+            self.words = {word: token for token, word in enumerate(BABYAI_WORDS.split(), start=1)}
+            self.counts = [len(self.words) + 1] * BABYAI_LENGTH
+            return
+        slots = space.ordered_placeholders or []
+        self.counts = [len(slot) for slot in slots if len(slot) > 1]
+        if math.prod(self.counts) > MAX_MISSIONS:
+            raise ValueError(f"The env has over {MAX_MISSIONS:,} missions: use MiniGridWrapper(env, mission=False).")
+        for choice in itertools.product(*slots):
+            tokens = [slot.index(value) for slot, value in zip(slots, choice, strict=True) if len(slot) > 1]
+            self.missions[space.mission_func(*choice)] = tokens
+
+    def __call__(self, mission: str) -> list[int]:
+        if mission in self.missions:
+            return self.missions[mission]
+        tokens = [self.words.get(word, 0) for word in mission.replace(",", " ,").split()]
+        if not self.words or not all(tokens) or len(tokens) > BABYAI_LENGTH:
+            raise ValueError(
+                f"The mission {mission!r} is not in the env's mission space. Declare it there, or leave missions out "
+                "with MiniGridWrapper(env, mission=False)."
+            )
+        return tokens + [0] * (BABYAI_LENGTH - len(tokens))
+
+
+class MiniGridSpace(spaces.MultiDiscrete):
+    """
+    A flat MiniGrid observation: the view in C order, the direction, then any mission tokens.
+
+    The space is saved with a model, which is how ``predict`` can take raw observations.
+
+    :param raw: The env's own observation space
+    :param mission: Whether to keep a mission that varies
+    """
+
+    def __init__(self, raw: spaces.Dict, mission: bool):
+        width, height, _ = raw["image"].shape  # type: ignore[misc]
+        tokens = MissionTokens(raw["mission"]) if mission else None
+        self.tokens = tokens if tokens and tokens.counts else None
+        mission_counts = self.tokens.counts if self.tokens else []
+        self.view_shape = (width, height, 3)
+        self.n_constant = len(mission_counts)
+        counts = [*CELL_COUNTS * (width * height), 4, *mission_counts]
+        super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)
+
+    def encode(self, observation: Any) -> Any:
+        """Flatten a raw observation; pass a flat one through."""
+        if not isinstance(observation, dict):
+            return observation
+        tail = [observation["direction"], *(self.tokens(observation["mission"]) if self.tokens else ())]
+        return np.concatenate([observation["image"].ravel(), np.array(tail, dtype=self.dtype)])
+
+
+class MiniGridWrapper(gym.ObservationWrapper):
+    """
+    Make a MiniGrid or BabyAI env fit SB3, with a flat ``MultiDiscrete`` observation.
+
+    :param env: The env, with its own ``Dict`` observation
+    :param mission: Append the mission as tokens, if it varies between episodes
+    """
+
+    observation_space: MiniGridSpace
+
+    def __init__(self, env: gym.Env, mission: bool = True):
+        super().__init__(env)
+        raw = env.observation_space
+        if not (
+            isinstance(raw, spaces.Dict)
+            and set(raw.keys()) == {"image", "direction", "mission"}
+            and has_mission(raw)
+            and _holds_cells(raw["image"], env.get_wrapper_attr)
+        ):
+            raise ValueError(
+                f"MiniGridWrapper needs MiniGrid's own image, direction and mission, and got {raw}. Apply it before "
+                "wrappers that add to the observation; after one that changes the image, use ImgObsWrapper instead."
+            )
+        self.observation_space = MiniGridSpace(raw, mission)
+
+    def observation(self, observation: dict[str, Any]) -> np.ndarray:
+        return self.observation_space.encode(observation)
+
+
+def has_mission(space: spaces.Space) -> bool:
+    """Whether this is the space of a raw MiniGrid env, which SB3 cannot vectorise."""
+    return isinstance(parts_of(space).get("mission"), MissionSpace)
+
+
+def wrap_if_raw(env: gym.Env) -> gym.Env:
+    """Apply ``MiniGridWrapper`` to a raw MiniGrid env; return any other as it is."""
+    return MiniGridWrapper(env) if has_mission(env.observation_space) else env
+
+
+def _holds_cells(space: spaces.Space, get_attr: Any, transposed: bool = False) -> bool:
+    """Whether ``space`` has one cell of ids for each tile in view, or in the whole grid. Pixels have many more."""
+    if not isinstance(space, spaces.Box) or len(space.shape) != 3 or space.dtype != np.uint8:
+        return False
+    *tiles, channels = np.roll(space.shape, -1) if transposed else space.shape
+    return channels % 3 == 0 and tiles in ([get_attr("agent_view_size")] * 2, [get_attr("width"), get_attr("height")])
+
+
+def find_id_counts(venv: VecEnv) -> dict[Key, np.ndarray]:
+    """
+    Find MiniGrid views that are declared as images, as ``ImgObsWrapper`` leaves them, stacked or not.
+
+    :return: For each such array, the number of categories of each of its entries
+    """
+    images = {key: space for key, space in parts_of(venv.observation_space).items() if len(space.shape or ()) == 3}
+    if not images or not venv.has_attr("gen_obs_grid"):
+        return {}
+    transposed = is_vecenv_wrapped(venv, VecTransposeImage)
+    found = {}
+    for key, space in images.items():
+        if _holds_cells(space, lambda name: venv.get_attr(name, 0)[0], transposed):
+            assert space.shape is not None
+            counts = np.resize(CELL_COUNTS, space.shape[0 if transposed else 2])
+            found[key] = np.broadcast_to(counts[:, None, None] if transposed else counts, space.shape).copy()
+    return found

@@ -1,0 +1,168 @@
+"""An observation space as a list of typed arrays. Encoders, heads, the buffer and the bonus all read this."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
+
+#: A ``Dict`` key or ``Tuple`` index; ``None`` for a space that is a single array
+Key: TypeAlias = str | int | None
+Arrays: TypeAlias = dict[Key, np.ndarray]
+
+PREVIOUS_REWARD = "previous_reward"
+ACTION_MASK = "action_mask"
+
+#: One-hot inputs and logits grow with the number of categories; a million already take gigabytes to train.
+MAX_CATEGORIES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """
+    One array of an observation.
+
+    :param key: Where it is in the observation
+    :param space: Its space
+    :param kind: What its numbers are
+    :param counts: Number of categories of each entry, flat; empty unless categorical
+    :param first: Lowest category of each entry, flat
+    :param n_changing: How many leading entries tell something new about the world from step to step
+    """
+
+    key: Key
+    space: spaces.Space
+    kind: Literal["categorical", "vector", "image"]
+    counts: np.ndarray
+    first: np.ndarray
+    n_changing: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        assert self.space.shape is not None
+        return self.space.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def name(self) -> str:
+        return "observation" if self.key is None else f"observation[{self.key!r}]"
+
+    def of(self, observation: Any) -> Any:
+        """Pick this array out of an observation, or out of a batch of them."""
+        return observation if self.key is None else observation[self.key]
+
+
+def _make_leaf(key: Key, space: spaces.Space, id_counts: np.ndarray | None, scaled_images: bool) -> Leaf:
+    kind: Literal["categorical", "vector", "image"] = "categorical"
+    counts: Any
+    first: Any = 0
+    if isinstance(space, spaces.Discrete):
+        counts, first = space.n, space.start
+    elif isinstance(space, spaces.MultiDiscrete):
+        counts, first = space.nvec, space.start
+    elif isinstance(space, spaces.MultiBinary):
+        counts = np.full(space.shape, 2)
+    elif isinstance(space, spaces.Box) and id_counts is not None:
+        counts = id_counts
+    elif isinstance(space, spaces.Box):
+        counts, kind = [], "image" if is_image_space(space, normalized_image=scaled_images) else "vector"
+    else:
+        raise ValueError(
+            f"Unsupported observation space {space}. Use Box, Discrete, MultiDiscrete, MultiBinary, or one level of "
+            "Dict or Tuple of those: convert it with a wrapper such as gymnasium.wrappers.FlattenObservation."
+        )
+    counts = np.array(counts, dtype=np.int64).ravel()
+    if counts.sum() > MAX_CATEGORIES:
+        raise ValueError(
+            f"The observation space has {counts.sum():,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            "Split it into factors with MultiDiscrete, or declare quantities as a Box."
+        )
+    first = np.zeros_like(counts) + np.ravel(first).astype(np.int64)
+    # A space may declare that its last entries, such as a mission, stay the same all through an episode.
+    n_changing = math.prod(space.shape) - getattr(space, "n_constant", 0)  # type: ignore[arg-type]
+    return Leaf(key, space, kind, counts, first, 0 if key in (PREVIOUS_REWARD, ACTION_MASK) else n_changing)
+
+
+class Layout:
+    """
+    The arrays that make up an observation.
+
+    :param space: The observation space
+    :param id_counts: For ``Box`` arrays that really hold category ids, the number of categories of each entry
+    :param scaled_images: Take every three-dimensional ``Box`` for an image that is already scaled
+    """
+
+    def __init__(
+        self, space: spaces.Space, id_counts: Mapping[Key, np.ndarray] | None = None, scaled_images: bool = False
+    ):
+        self.space = space
+        self.leaves = [
+            _make_leaf(key, part, (id_counts or {}).get(key), scaled_images) for key, part in parts_of(space).items()
+        ]
+        self._floats = [leaf for leaf in self.leaves if np.dtype(leaf.space.dtype).kind == "f"]
+
+    def split(self, observation: Any) -> Arrays:
+        """Key the arrays of an observation."""
+        return {leaf.key: leaf.of(observation) for leaf in self.leaves}
+
+    def join(self, arrays: dict[Key, Any]) -> Any:
+        """Undo ``split``, for arrays or tensors. A ``Tuple`` stays a dict, which its indices read just as well."""
+        return arrays.get(None, arrays)
+
+    def require_finite(self, observation: Any, when: str) -> None:
+        """Raise a ``ValueError`` that names the array with a NaN or an infinity, if there is one."""
+        for leaf in self._floats:
+            require_finite(leaf.of(observation), leaf.name, when)
+
+    def as_batch(self, observation: Any) -> tuple[Arrays, bool]:
+        """
+        Check what a user passed as one observation or a batch.
+
+        :return: The arrays, each with a batch axis, and whether they came with one
+        """
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            raise ValueError("Got the (observation, info) pair that a Gymnasium reset() returns: pass the observation.")
+        if hasattr(self.space, "encode"):
+            observation = self.space.encode(observation)
+        arrays, batches = {}, set()
+        for leaf in self.leaves:
+            try:
+                array = np.asarray(leaf.of(observation))
+            except (KeyError, IndexError, TypeError) as error:
+                raise ValueError(f"There is no {leaf.name}: the model was built for {self.space}.") from error
+            shape = leaf.shape
+            if array.shape != shape and array.shape[1:] != shape:
+                if array.ndim >= 3:
+                    array = np.ascontiguousarray(maybe_transpose(array, leaf.space))
+                if array.shape != shape and array.shape[1:] != shape:
+                    raise ValueError(
+                        f"The {leaf.name} has shape {array.shape}; expected {shape}, or a batch of that. "
+                        "Wrap the env as it was wrapped in training."
+                    )
+            batches.add(None if array.shape == shape else len(array))
+            arrays[leaf.key] = array.reshape(-1, *shape)
+        if len(batches) > 1:
+            raise ValueError(f"The parts of the observation have different batch sizes: {batches}.")
+        return arrays, None not in batches
+
+
+def parts_of(space: spaces.Space) -> dict[Key, spaces.Space]:
+    """Key the members of a ``Dict`` or ``Tuple`` space; any other space is its own single member."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces.items())
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return {None: space}
+
+
+def require_finite(values: np.ndarray, name: str, when: str) -> None:
+    """Raise a ``ValueError`` that says whether ``values`` holds a NaN or an infinity, if it does."""
+    if not np.isfinite(values).all():
+        fault = "NaN" if np.isnan(values).any() else "infinite"
+        raise ValueError(f"The {name} is {fault} {when}. Fix the env or its wrappers; VecCheckNan can find the step.")

@@ -1,0 +1,269 @@
+"""The policy's networks, and the lean calls that the training loops make."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+from sb3_ais.layout import Arrays, Key, Layout
+from sb3_ais.networks.actions import DiscreteActions, make_actions
+from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
+from sb3_ais.networks.extractor import AISFeaturesExtractor
+from sb3_ais.networks.heads import AISHeads
+
+#: Up to this many parameters, and with no convolution, a second thread costs more than it saves.
+SMALL_MODEL = 2_000_000
+
+
+class Summary(NamedTuple):
+    """What the actor (the AIS z) and the critic know of a history, each (batch, size)."""
+
+    z: th.Tensor
+    critic: th.Tensor
+
+
+def _critic_layout(shared_lstm: bool | None, enable_critic_lstm: bool | None, share_encoder: bool) -> str:
+    """Read RecurrentPPO's three switches. If none is set, one memory is trained by every loss."""
+    if shared_lstm and (enable_critic_lstm or not share_encoder):
+        raise ValueError("shared_lstm=True needs enable_critic_lstm=False and share_features_extractor=True.")
+    if shared_lstm:
+        return "reads"
+    if shared_lstm is None and enable_critic_lstm is None and share_encoder:
+        return "trains"
+    return "memoryless" if enable_critic_lstm is False else "own"
+
+
+class AISNetworks(ActorCriticPolicy):
+    """
+    An actor, a critic and the AIS heads on a recurrent extractor. Takes ``ActorCriticPolicy``'s arguments, and these.
+
+    A state is flat, (n_envs, state_dim): the AIS's memory, the critic's if it has one, then the code of the previous
+    action. All zeros starts an episode.
+
+    :param lstm_hidden_size: Width of the memory
+    :param n_lstm_layers: Its number of layers
+    :param shared_lstm: As in RecurrentPPO, the critic reads the actor's memory without training it
+    :param enable_critic_lstm: Give the critic a memory of its own (True) or none (False)
+    :param lstm_kwargs: Options of the memory: ``horizon``; ``dropout`` and ``bias`` for the LSTM and GRU;
+        ``channels`` and ``order`` for the Legendre memory
+    :param memory: ``"lstm"``, ``"gru"`` or ``"legendre"``
+    :param ais_hidden_size: Width of the transition head's hidden layer
+    :param action_values: Whether the critic estimates Q(z, a) beside V(z); set by the algorithm
+    :param id_counts: See ``Layout``; set by the algorithm
+    """
+
+    features_extractor: AISFeaturesExtractor
+    value_scale: th.Tensor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        *,
+        features_extractor_class: type[BaseFeaturesExtractor] = ObservationEncoder,
+        share_features_extractor: bool = True,
+        normalize_images: bool = True,
+        lstm_hidden_size: int = 128,
+        n_lstm_layers: int = 1,
+        shared_lstm: bool | None = None,
+        enable_critic_lstm: bool | None = None,
+        lstm_kwargs: dict[str, Any] | None = None,
+        memory: str = "lstm",
+        ais_hidden_size: int = 128,
+        action_values: bool = False,
+        id_counts: dict[Key, np.ndarray] | None = None,
+        **kwargs: Any,
+    ):
+        if issubclass(features_extractor_class, AISFeaturesExtractor):
+            raise ValueError("The policy builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
+        # Set before SB3's constructor, which calls ``make_features_extractor`` and ``_build``.
+        self.layout = Layout(observation_space, id_counts, scaled_images=not normalize_images)
+        self.critic_layout = _critic_layout(shared_lstm, enable_critic_lstm, share_features_extractor)
+        self.options: dict[str, Any] = {
+            "share_features_extractor": share_features_extractor,
+            "lstm_hidden_size": lstm_hidden_size,
+            "n_lstm_layers": n_lstm_layers,
+            "shared_lstm": shared_lstm,
+            "enable_critic_lstm": enable_critic_lstm,
+            "lstm_kwargs": lstm_kwargs,
+            "memory": memory,
+            "ais_hidden_size": ais_hidden_size,
+            "action_values": action_values,
+            "id_counts": id_counts,
+        }
+        super().__init__(
+            observation_space,
+            action_space,
+            lr_schedule,
+            {"pi": [64], "vf": [64]} if net_arch is None else net_arch,
+            features_extractor_class=features_extractor_class,
+            normalize_images=normalize_images,
+            **kwargs,
+        )
+
+    def _make_encoder(self) -> BaseFeaturesExtractor:
+        space, kwargs = self.observation_space, self.features_extractor_kwargs
+        if issubclass(self.features_extractor_class, ObservationEncoder):
+            return self.features_extractor_class(
+                space, layout=self.layout, normalize_images=self.normalize_images, **kwargs
+            )
+        return Preprocessed(self.features_extractor_class(space, **kwargs), space, self.normalize_images)
+
+    def make_features_extractor(self, encoder: BaseFeaturesExtractor | None = None) -> AISFeaturesExtractor:
+        options = self.options
+        layers = {} if options["n_lstm_layers"] == 1 else {"n_layers": options["n_lstm_layers"]}
+        return AISFeaturesExtractor(
+            self.observation_space,
+            self.action_space,
+            encoder or self._make_encoder(),
+            options["lstm_hidden_size"],
+            options["memory"],
+            layers | (options["lstm_kwargs"] or {}),
+        )
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.register_buffer("value_scale", th.ones(()))
+        super()._build(lr_schedule)
+        ais, options = self.features_extractor, self.options
+        # SB3's two aliases would store the extractor three times over.
+        del self.pi_features_extractor, self.vf_features_extractor
+        self.actions = ais.actions = make_actions(self.action_space, self.squash_output)
+        self.share_features_extractor = options["share_features_extractor"]
+        self.state_sizes = [ais.memory.state_dim, 0, self.actions.width]
+
+        if self.critic_layout in ("own", "memoryless"):
+            encoder = ais.encoder if self.share_features_extractor else self._make_encoder()
+            if self.ortho_init and encoder is not ais.encoder:
+                encoder.apply(lambda module: self.init_weights(module, 2**0.5))
+            self.critic_encoder = encoder
+            if self.critic_layout == "own":
+                self.critic_extractor = self.make_features_extractor(encoder)
+                self.state_sizes[1] = self.critic_extractor.memory.state_dim
+            else:
+                self.critic_projection = nn.Linear(encoder.features_dim, self.features_dim)
+        self.advantage_net = None
+        if options["action_values"]:
+            self.advantage_net = nn.Linear(self.mlp_extractor.latent_dim_vf, self.actions.width)
+            self.init_weights(self.advantage_net, 0.01)
+        self.heads = AISHeads(self.layout, self.features_dim + self.actions.width, options["ais_hidden_size"])
+
+        convolutional = any(isinstance(module, nn.Conv2d) for module in self.modules())
+        self.is_small = not convolutional and sum(p.numel() for p in self.parameters()) <= SMALL_MODEL
+        self.optimizer = self.make_optimizer(list(self.parameters()), lr_schedule(1))
+
+    def make_optimizer(self, parameters: list[Any], learning_rate: float) -> th.optim.Optimizer:
+        """Build the optimiser over parameters or groups of them. Adam is fused unless the user says otherwise."""
+        kwargs = self.optimizer_kwargs
+        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in kwargs:
+            kwargs = {"fused": True} | kwargs
+        return self.optimizer_class(parameters, lr=learning_rate, **kwargs)  # type: ignore[call-arg]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | self.options
+
+    @property
+    def device(self) -> th.device:
+        return self.value_scale.device
+
+    def initial_state(self, n_envs: int) -> th.Tensor:
+        """The state at the start of an episode."""
+        return th.zeros(n_envs, sum(self.state_sizes), device=self.device)
+
+    def tensors(self, arrays: Arrays) -> Any:
+        """Put a batch of observations on the device, in their own dtype."""
+        device = self.device
+        return self.layout.join({key: th.as_tensor(array, device=device) for key, array in arrays.items()})
+
+    def observe(self, observation: Any) -> None:
+        """Update the encoders' running statistics."""
+        for module in self.modules():
+            if isinstance(module, ObservationEncoder):
+                module.observe(observation)
+
+    def _critic_features(self, observation: Any, features: th.Tensor) -> th.Tensor:
+        return features if self.share_features_extractor else self.critic_encoder(observation)
+
+    def _without_own_memory(self, observation: Any, features: th.Tensor, z: th.Tensor) -> Summary:
+        if self.critic_layout == "memoryless":
+            return Summary(z, self.critic_projection(self._critic_features(observation, features)))
+        return Summary(z, z.detach() if self.critic_layout == "reads" else z)
+
+    def step(self, observation: Any, state: th.Tensor) -> tuple[Summary, list[th.Tensor]]:
+        """Take in one observation per env. Return the summary, and the memories for ``next_state``."""
+        ais = self.features_extractor
+        memory, critic_memory, action_code = state.split_with_sizes(self.state_sizes, 1)
+        features = ais.encoder(observation)
+        z, memory = ais.step(features, action_code, memory)
+        if self.critic_layout != "own":
+            return self._without_own_memory(observation, features, z), [memory]
+        features = self._critic_features(observation, features)
+        critic, critic_memory = self.critic_extractor.step(features, action_code, critic_memory)
+        return Summary(z, critic), [memory, critic_memory]
+
+    def next_state(self, memories: list[th.Tensor], actions: th.Tensor) -> th.Tensor:
+        """Complete the state that ``step`` began with the actions taken."""
+        return th.cat([*memories, self.actions.encode(actions)], 1)
+
+    def unroll(self, observation: Any, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor) -> Summary:
+        """
+        Summarise every step of a batch of sequences.
+
+        :param observation: Time-major and flat, (time * batch, ...)
+        :param action_codes: Codes of the actions taken after those observations, (time * batch, width)
+        :param state: The state before the first step
+        :param episode_starts: (time, batch)
+        """
+        ais = self.features_extractor
+        memory, critic_memory, first_code = state.split_with_sizes(self.state_sizes, 1)
+        previous = th.cat([first_code, action_codes[: -len(state)]]) * ~episode_starts.reshape(-1, 1)
+        features = ais.encoder(observation)
+        z = ais.unroll(features, previous, memory, episode_starts)
+        if self.critic_layout != "own":
+            return self._without_own_memory(observation, features, z)
+        features = self._critic_features(observation, features)
+        return Summary(z, self.critic_extractor.unroll(features, previous, critic_memory, episode_starts))
+
+    def choose(
+        self,
+        z: th.Tensor,
+        masks: th.Tensor | None = None,
+        deterministic: bool = False,
+        generator: th.Generator | None = None,
+    ) -> th.Tensor:
+        """Pick actions. This builds no ``torch.distributions`` object, which would cost more than the networks."""
+        latent = self.mlp_extractor.policy_net(z)
+        outputs, actions = self.action_net(latent), self.actions
+        if isinstance(actions, DiscreteActions):
+            return actions.choose(outputs, masks, deterministic, generator)
+        if not deterministic:
+            if isinstance(self.action_dist, StateDependentNoiseDistribution):
+                outputs = outputs + self.action_dist.get_noise(latent)
+            else:
+                outputs = outputs.addcmul(th.empty_like(outputs).normal_(generator=generator), self.log_std.exp())
+        return outputs.tanh() if self.squash_output else outputs
+
+    def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
+        """Return the log-probability of each action, and the policy's entropy or an estimate of it."""
+        latent = self.mlp_extractor.policy_net(z)
+        if isinstance(self.actions, DiscreteActions):
+            return self.actions.score(self.action_net(latent), masks, actions)
+        distribution = self._get_action_dist_from_latent(latent)
+        log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
+        return log_prob, -log_prob if entropy is None else entropy
+
+    def appraise(self, critic: th.Tensor, action_codes: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
+        """Return V(z) and Q(z, a), each (batch,), in the units of the reward. Q is V if either lacks the action."""
+        latent = self.mlp_extractor.value_net(critic)
+        values = self.value_net(latent).view(-1) * self.value_scale
+        if self.advantage_net is None or action_codes is None:
+            return values, values
+        # A table over discrete actions; first order in a continuous one, which is all that the gradient needs.
+        return values, values + (self.advantage_net(latent) * action_codes).sum(1) * self.value_scale

@@ -1,0 +1,129 @@
+"""Encoders of a single observation. They take tensors as the env gave them, in their own dtype."""
+
+import math
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_ais.layout import Layout, Leaf
+from sb3_ais.networks.one_hot import OneHot, OneHotLinear
+from sb3_ais.networks.scaling import Standardiser
+
+#: The smallest side that ``NatureCNN``'s kernels fit into. Smaller images go through the dense layer.
+MIN_CNN_SIDE = 36
+
+
+def as_floats(leaf: Leaf, values: th.Tensor, scale_images: bool = True) -> th.Tensor:
+    """Convert a ``Box`` array as SB3 does: bytes of an image go to [0, 1]."""
+    return values / 255.0 if leaf.kind == "image" and scale_images else values.float()
+
+
+class ObservationEncoder(BaseFeaturesExtractor):
+    """
+    The default encoder, chosen from the space alone.
+
+    Images go through SB3's ``NatureCNN``. Everything else goes through one layer with LayerNorm and ReLU: categories
+    as one-hot codes, and numbers standardised by running statistics.
+
+    :param observation_space: The space
+    :param features_dim: Width of that layer (128), or the CNN's output if the space is a single image (512)
+    :param cnn_output_dim: The output of the CNN of each image in a ``Dict`` or ``Tuple``
+    :param standardise: Whether to keep running statistics; they change only in ``observe``
+    :param layout: The space's layout, if it differs from the one that the space implies
+    :param normalize_images: Whether to divide images by 255
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        features_dim: int | None = None,
+        cnn_output_dim: int = 256,
+        standardise: bool = True,
+        layout: Layout | None = None,
+        normalize_images: bool = True,
+    ):
+        leaves = (layout or Layout(observation_space)).leaves
+        images = [leaf for leaf in leaves if leaf.kind == "image" and min(leaf.shape[1:]) >= MIN_CNN_SIDE]
+        categorical = [leaf for leaf in leaves if leaf.kind == "categorical"]
+        numeric = [leaf for leaf in leaves if leaf.key not in {other.key for other in images + categorical}]
+        if images and images[0].key is None:
+            cnn_output_dim = features_dim or 512
+        width = (features_dim or 128) if categorical or numeric else 0
+        super().__init__(observation_space, width + cnn_output_dim * len(images))
+        self.images, self.categorical, self.numeric = images, categorical, numeric
+        self.normalize_images = normalize_images
+        self.cnns = nn.ModuleList(NatureCNN(leaf.space, cnn_output_dim, normalized_image=True) for leaf in images)
+
+        n_numbers = sum(leaf.size for leaf in numeric)
+        std = 0.5 / math.sqrt(max(1, n_numbers + sum(leaf.size for leaf in categorical)))
+        self.tables = nn.ModuleList(OneHotLinear(leaf, width, std) for leaf in categorical)
+        self.standardiser = Standardiser(n_numbers) if standardise and numeric else None
+        if numeric:
+            self.weight = nn.Parameter(std * th.randn(width, n_numbers))
+        if width:
+            # With no bias LayerNorm would keep only the direction of the inputs, and lose their size.
+            self.bias = nn.Parameter((0.5 if numeric else std) * th.randn(width))
+            self.norm = nn.LayerNorm(width)
+
+    def _numbers(self, observation: Any) -> th.Tensor:
+        parts = [
+            as_floats(leaf, leaf.of(observation), self.normalize_images).reshape(-1, leaf.size) for leaf in self.numeric
+        ]
+        return parts[0] if len(parts) == 1 else th.cat(parts, 1)
+
+    def observe(self, observation: Any) -> None:
+        """Update the running statistics from a batch."""
+        if self.standardiser is not None:
+            self.standardiser.update(self._numbers(observation))
+
+    def forward(self, observation: Any) -> th.Tensor:
+        parts = []
+        if self.numeric or self.categorical:
+            total = self.bias
+            if self.numeric:
+                numbers, standardiser = self._numbers(observation), self.standardiser
+                total = F.linear(numbers if standardiser is None else standardiser(numbers), self.weight, total)
+            if self.categorical:
+                for leaf, table in zip(self.categorical, self.tables, strict=True):
+                    total = table(leaf.of(observation)) + total
+            parts.append(self.norm(total).relu_())
+        if self.images:
+            for leaf, cnn in zip(self.images, self.cnns, strict=True):
+                parts.append(cnn(as_floats(leaf, leaf.of(observation), self.normalize_images)))
+        return parts[0] if len(parts) == 1 else th.cat(parts, 1)
+
+
+class Preprocessed(BaseFeaturesExtractor):
+    """
+    Any SB3 features extractor, behind the preprocessing that SB3 gives it.
+
+    :param extractor: The extractor
+    :param observation_space: Its space
+    :param normalize_images: Whether to divide images by 255
+    """
+
+    def __init__(self, extractor: BaseFeaturesExtractor, observation_space: spaces.Space, normalize_images: bool):
+        super().__init__(observation_space, extractor.features_dim)
+        self.extractor = extractor
+        self.layout = Layout(observation_space)
+        self.normalize_images = normalize_images
+        self.one_hots = nn.ModuleDict(
+            {
+                str(index): OneHot(leaf.counts, leaf.first)
+                for index, leaf in enumerate(self.layout.leaves)
+                if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete)
+            }
+        )
+
+    def forward(self, observation: Any) -> th.Tensor:
+        parts = {
+            leaf.key: self.one_hots[str(index)](leaf.of(observation))
+            if str(index) in self.one_hots
+            else as_floats(leaf, leaf.of(observation), self.normalize_images)
+            for index, leaf in enumerate(self.layout.leaves)
+        }
+        return self.extractor(self.layout.join(parts))

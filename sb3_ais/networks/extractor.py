@@ -1,0 +1,97 @@
+"""The recurrent AIS generator."""
+
+import inspect
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from sb3_ais.networks.actions import make_actions
+from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
+from sb3_ais.networks.legendre import LegendreMemory
+from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory
+
+MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "legendre": LegendreMemory}
+
+
+def make_memory(name: str, input_dim: int, hidden_size: int, options: dict[str, Any]) -> Memory:
+    """Build the memory called ``name``, refusing options that it does not have."""
+    if name not in MEMORIES:
+        raise ValueError(f"Unknown memory {name!r}: choose one of {', '.join(map(repr, MEMORIES))}.")
+    known = list(inspect.signature(MEMORIES[name]).parameters)[2:]
+    if unknown := sorted(set(options) - set(known)):
+        raise ValueError(f"The {name} memory has no option {unknown[0]!r}: remove it. It has {', '.join(known)}.")
+    for option, value in (options | {"hidden_size": hidden_size}).items():
+        if option not in ("bias", "dropout") and not (isinstance(value, int) and value >= 1):
+            raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
+    return MEMORIES[name](input_dim, hidden_size, **options)
+
+
+class AISFeaturesExtractor(BaseFeaturesExtractor):
+    """
+    Compress a history recursively: (observation, previous action, state) -> (z, state).
+
+    z is the memory's output beside the encoded observation, so the present is there without being remembered.
+
+    :param observation_space: The observation space
+    :param action_space: The action space
+    :param encoder: Any SB3 features extractor; by default an ``ObservationEncoder``
+    :param hidden_size: Width of the memory
+    :param memory: ``"lstm"``, ``"gru"`` or ``"legendre"``
+    :param memory_kwargs: Options of the memory
+    :param normalize_images: Whether to divide images by 255
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        encoder: BaseFeaturesExtractor | None = None,
+        hidden_size: int = 128,
+        memory: str = "lstm",
+        memory_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+    ):
+        if encoder is None:
+            encoder = ObservationEncoder(observation_space, normalize_images=normalize_images)
+        elif not isinstance(encoder, ObservationEncoder | Preprocessed):
+            encoder = Preprocessed(encoder, observation_space, normalize_images)
+        actions = make_actions(action_space)
+        recurrence = make_memory(memory, encoder.features_dim + actions.width, hidden_size, memory_kwargs or {})
+        super().__init__(observation_space, hidden_size + encoder.features_dim)
+        self.encoder, self.actions, self.memory = encoder, actions, recurrence
+
+    def initial_state(self, n_envs: int) -> th.Tensor:
+        """The state at the start of an episode, (n_envs, state_dim)."""
+        return th.zeros(n_envs, self.memory.state_dim, device=next(self.parameters()).device)
+
+    def forward(
+        self, observation: Any, previous_action: th.Tensor, state: th.Tensor, episode_starts: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """
+        Take one step.
+
+        :param observation: A batch of observations as tensors, not preprocessed
+        :param previous_action: The actions that led to them
+        :param state: From ``initial_state`` or the last call
+        :param episode_starts: True where the state and the previous action are to be ignored, (n_envs,)
+        :return: z, (n_envs, features_dim), and the next state
+        """
+        code = self.actions.encode(previous_action)
+        if episode_starts is not None:
+            going_on = ~episode_starts.bool()[:, None]
+            code, state = code * going_on, state * going_on
+        return self.step(self.encoder(observation), code, state)
+
+    def step(self, features: th.Tensor, action_code: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Take one step from an encoded observation and previous action."""
+        output, state = self.memory.step(th.cat([features, action_code], 1), state)
+        return th.cat([output, features], 1), state
+
+    def unroll(
+        self, features: th.Tensor, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor
+    ) -> th.Tensor:
+        """Compute z along sequences. The inputs and z are (time * batch, ...); ``episode_starts`` is (time, batch)."""
+        inputs = th.cat([features, action_codes], 1).view(*episode_starts.shape, -1)
+        return th.cat([self.memory(inputs, state, episode_starts)[0].flatten(0, 1), features], 1)

@@ -1,0 +1,171 @@
+"""The AIS heads: from z and an action, the law of the reward and of the next observation."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_ais.layout import Key, Layout, Leaf
+from sb3_ais.losses import categorical_score, mixture_score, reward_loss
+from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
+
+#: The narrowest Gaussian, in deviations of the data. It keeps the log score, and its gradient, bounded.
+MIN_STD = 0.1
+#: Images are predicted after averaging down to at most this many cells a side.
+IMAGE_SIDE = 8
+#: Gaussians per entry. Arrays of more than ``MAX_MIXTURE_ENTRIES`` get one, or the head would outweigh the agent.
+N_COMPONENTS, MAX_MIXTURE_ENTRIES = 3, 64
+
+
+class Law(nn.Module, ABC):
+    """The predicted law of one array of the observation. Entries are independent, given z and the action."""
+
+    leaf: Leaf
+    #: Number of parameters of the law
+    width: int
+
+    @abstractmethod
+    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
+        """The mean score over the batch and the entries."""
+
+    @abstractmethod
+    def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
+        """The law in the env's units."""
+
+    def observe(self, outcome: th.Tensor) -> None:
+        """Update any running statistics."""
+
+
+class CategoricalLaw(Law):
+    """A softmax per entry. Entries with equally many categories are scored in one call."""
+
+    order: th.Tensor
+    first: th.Tensor
+
+    def __init__(self, leaf: Leaf):
+        super().__init__()
+        self.leaf = leaf
+        counts = leaf.counts[: leaf.n_changing]
+        order = counts.argsort(kind="stable")
+        self.sizes, self.repeats = (part.tolist() for part in np.unique(counts, return_counts=True))
+        self.width = int(counts.sum())
+        self.register_buffer("order", th.as_tensor(order), persistent=False)
+        self.register_buffer("first", th.as_tensor(leaf.first[order]), persistent=False)
+
+    def _groups(self, parameters: th.Tensor) -> list[th.Tensor]:
+        """Logits, each (batch, categories, entries)."""
+        parts = parameters.split([size * n for size, n in zip(self.sizes, self.repeats, strict=True)], 1)
+        return [part.unflatten(1, (size, -1)) for part, size in zip(parts, self.sizes, strict=True)]
+
+    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
+        targets = (outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first).split(
+            self.repeats, 1
+        )
+        scores = [categorical_score(ipm, *group) for group in zip(self._groups(parameters), targets, strict=True)]
+        return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean()
+
+    def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
+        groups = [F.pad(logits.softmax(1).mT, (0, self.sizes[-1] - logits.shape[1])) for logits in self._groups(parameters)]
+        return {"probs": th.cat(groups, 1)[:, self.order.argsort()]}
+
+
+class MixtureLaw(Law):
+    """A Gaussian mixture per entry, in units of the entry's running deviation."""
+
+    spread: th.Tensor
+
+    def __init__(self, leaf: Leaf):
+        super().__init__()
+        self.leaf = leaf
+        self.cells = tuple(min(side, IMAGE_SIDE) for side in leaf.shape[1:])
+        self.size = leaf.shape[0] * math.prod(self.cells) if leaf.kind == "image" else leaf.size
+        self.components = N_COMPONENTS if self.size <= MAX_MIXTURE_ENTRIES else 1
+        self.width = 3 * self.components * self.size
+        self.standardiser = Standardiser(self.size, clip=5.0)
+        # Components that start in the same place get the same gradient, and would stay there.
+        spread = 0.5 * (th.arange(self.components) - (self.components - 1) / 2)
+        self.register_buffer("spread", spread[:, None], persistent=False)
+
+    def _target(self, outcome: th.Tensor) -> th.Tensor:
+        outcome = outcome.float()
+        if self.leaf.kind == "image":
+            outcome = F.adaptive_avg_pool2d(outcome, self.cells)  # type: ignore[arg-type]
+        return outcome.reshape(-1, self.size)
+
+    def _mixture(self, parameters: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        logits, mean, width = parameters.unflatten(1, (3, self.components, -1)).unbind(1)
+        return logits, mean + self.spread, MIN_STD + F.softplus(width + 0.3)
+
+    def observe(self, outcome: th.Tensor) -> None:
+        self.standardiser.update(self._target(outcome))
+
+    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
+        score = mixture_score(ipm, *self._mixture(parameters), self.standardiser(self._target(outcome))).mean()
+        # Measured from the best possible log score, so that every transition loss is 0 for a perfect prediction.
+        return score - math.log(MIN_STD * math.sqrt(2 * math.pi)) if ipm == "kl" else score
+
+    def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
+        logits, mean, std = self._mixture(parameters)
+        standardiser = self.standardiser
+        return {"weights": logits.softmax(1).mT, "means": standardiser.restore(mean).mT, "stds": (std / standardiser.gain).mT}
+
+
+def _head(input_dim: int, hidden_size: int, output_dim: int) -> nn.Sequential:
+    output = nn.Linear(hidden_size, output_dim)
+    # Start at the law that knows nothing, so that any fall of the loss is something learnt.
+    output.weight.data *= 0.1
+    output.bias.data.zero_()
+    return nn.Sequential(nn.Linear(input_dim, hidden_size), nn.ReLU(inplace=True), output)
+
+
+class AISHeads(nn.Module):
+    """
+    Predict the reward (property P1) and the next observation (P2b) from z beside the code of an action.
+
+    :param layout: The observation's layout
+    :param input_dim: Size of z plus that of the code
+    :param hidden_size: Width of the transition head's hidden layer; the reward head's is half of it
+    """
+
+    def __init__(self, layout: Layout, input_dim: int, hidden_size: int):
+        super().__init__()
+        laws = [
+            (CategoricalLaw if leaf.kind == "categorical" else MixtureLaw)(leaf)
+            for leaf in layout.leaves
+            if leaf.n_changing
+        ]
+        if not laws:
+            raise ValueError(f"The observation space {layout.space} has nothing to predict: add an observation.")
+        self.laws: Any = nn.ModuleList(laws)
+        self.widths = [law.width for law in laws]
+        self.reward_standardiser = RewardStandardiser()
+        self.reward = _head(input_dim, max(1, hidden_size // 2), 1)
+        self.transition = _head(input_dim, hidden_size, sum(self.widths))
+
+    def _laws(self, inputs: th.Tensor) -> Any:
+        parameters = self.transition(inputs)
+        return zip(self.laws, [parameters] if len(self.widths) == 1 else parameters.split(self.widths, 1), strict=True)
+
+    def observe(self, observation: Any, rewards: th.Tensor) -> None:
+        """Update the running statistics of the targets."""
+        self.reward_standardiser.update(rewards[:, None])
+        for law in self.laws:
+            law.observe(law.leaf.of(observation))
+
+    def reward_loss(self, inputs: th.Tensor, rewards: th.Tensor) -> th.Tensor:
+        """The squared error of the predicted reward, in units of a typical reward."""
+        return reward_loss(self.reward(inputs), self.reward_standardiser(rewards[:, None]))
+
+    def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any) -> th.Tensor:
+        """The mean score per entry, with equal weight for each array of the observation."""
+        scores = [law.score(ipm, parameters, law.leaf.of(next_observation)) for law, parameters in self._laws(inputs)]
+        return scores[0] if len(scores) == 1 else th.stack(scores).mean()
+
+    def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, dict[Key, dict[str, th.Tensor]]]:
+        """The expected reward, and the law of each array of the next observation, in the env's units."""
+        reward = self.reward_standardiser.restore(self.reward(inputs))[:, 0]
+        return reward, {law.leaf.key: law.describe(parameters) for law, parameters in self._laws(inputs)}

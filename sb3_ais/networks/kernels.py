@@ -1,0 +1,43 @@
+"""Compiled loops for ``OneHotLinear``. Imported on first use, since Numba takes a while to load."""
+
+import numpy as np
+from numba import njit
+
+
+@njit(cache=True, fastmath=True)
+def sum_rows(
+    table: np.ndarray,
+    ids: np.ndarray,
+    first: np.ndarray,
+    counts: np.ndarray,
+    starts: np.ndarray,
+    skipped: int,
+    out: np.ndarray,
+) -> int:
+    """Add to each row of ``out`` the table's rows for that row of ``ids``. Return an entry out of range, or -1."""
+    for sample in range(ids.shape[0]):
+        total = out[sample]
+        for entry in range(ids.shape[1]):
+            category = ids[sample, entry] - first[entry]
+            if category < 0 or category >= counts[entry]:
+                return entry
+            if category != skipped:
+                row = table[starts[entry] + category]
+                for column in range(len(total)):
+                    total[column] += row[column]
+    return -1
+
+
+@njit(cache=True, fastmath=True)
+def spread_rows(
+    grad: np.ndarray, ids: np.ndarray, first: np.ndarray, starts: np.ndarray, skipped: int, table: np.ndarray
+) -> None:
+    """The transpose of ``sum_rows``, for ids that it has checked."""
+    for sample in range(ids.shape[0]):
+        source = grad[sample]
+        for entry in range(ids.shape[1]):
+            category = ids[sample, entry] - first[entry]
+            if category != skipped:
+                row = table[starts[entry] + category]
+                for column in range(len(source)):
+                    row[column] += source[column]

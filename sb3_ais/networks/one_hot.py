@@ -1,0 +1,98 @@
+"""One-hot inputs: SB3's preprocessing in one indexed operation, and a linear layer that never builds them."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_ais.layout import Leaf
+
+
+class OneHot(nn.Module):
+    """
+    Concatenate the one-hot codes of an array's entries.
+
+    :param counts: Number of categories of each entry
+    :param first: Lowest category of each entry
+    """
+
+    offsets: th.Tensor
+
+    def __init__(self, counts: np.ndarray, first: np.ndarray | int = 0):
+        super().__init__()
+        self.width = int(counts.sum())
+        self.register_buffer("offsets", th.as_tensor(counts.cumsum() - counts - first), persistent=False)
+
+    def forward(self, ids: th.Tensor) -> th.Tensor:
+        columns = ids.reshape(ids.shape[0], -1).long() + self.offsets
+        return th.zeros(ids.shape[0], self.width, device=ids.device).scatter_(1, columns, 1.0)
+
+
+class _SumRows(th.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: th.Tensor, ids: np.ndarray, layer: "OneHotLinear") -> th.Tensor:
+        ctx.ids, ctx.layer = ids, layer
+        return layer.sum_rows(table, ids)
+
+    @staticmethod
+    def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:  # type: ignore[override]
+        from sb3_ais.networks.kernels import spread_rows
+
+        layer = ctx.layer
+        table = th.zeros_like(layer.table)
+        spread_rows(grad.contiguous().numpy(), ctx.ids, layer.leaf.first, layer.starts, layer.skipped, table.numpy())
+        return table, None, None
+
+
+class OneHotLinear(nn.Module):
+    """
+    A linear layer on the one-hot codes of a categorical array: a sum of one row of a table per entry.
+
+    In a wide array the lowest category of each entry adds nothing. A bias does its work, so nothing is lost, and
+    most of a grid is "empty" or "unseen", so most of the sum is saved.
+
+    :param leaf: The array
+    :param width: Number of outputs
+    :param std: Deviation of the initial weights
+    """
+
+    kept: th.Tensor
+
+    def __init__(self, leaf: Leaf, width: int, std: float):
+        super().__init__()
+        self.leaf = leaf
+        self.one_hot = OneHot(leaf.counts, leaf.first)
+        self.starts = leaf.counts.cumsum() - leaf.counts
+        self.skipped = 0 if leaf.size > 16 else -1
+        kept = th.ones(self.one_hot.width)
+        kept[self.starts] = float(self.skipped != 0)
+        self.register_buffer("kept", kept, persistent=False)
+        self.table = nn.Parameter(std * th.randn(self.one_hot.width, width) * kept[:, None])
+
+    def forward(self, ids: th.Tensor) -> th.Tensor:
+        table = self.table
+        if not ids.is_cpu or th.compiler.is_compiling():
+            return self.dense(ids)
+        flat = ids.numpy().reshape(len(ids), -1)
+        if flat.dtype != np.uint8:
+            flat = flat.astype(np.int64, copy=False)
+        return _SumRows.apply(table, flat, self) if th.is_grad_enabled() else self.sum_rows(table, flat)
+
+    def dense(self, ids: th.Tensor) -> th.Tensor:
+        """The same as a matrix product, for accelerators and export."""
+        return (self.one_hot(ids) * self.kept) @ self.table
+
+    def sum_rows(self, table: th.Tensor, ids: np.ndarray) -> th.Tensor:
+        from sb3_ais.networks.kernels import sum_rows
+
+        leaf = self.leaf
+        out = np.zeros((len(ids), table.shape[1]), np.float32)
+        entry = sum_rows(table.detach().numpy(), ids, leaf.first, leaf.counts, self.starts, self.skipped, out)
+        if entry >= 0:
+            low = leaf.first[entry]
+            raise ValueError(
+                f"Entry {entry} of the {leaf.name} is outside its space, which runs from {low} to "
+                f"{low + leaf.counts[entry] - 1}. Fix the env's observation_space."
+            )
+        return th.from_numpy(out)
