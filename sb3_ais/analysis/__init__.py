@@ -1,0 +1,23 @@
+"""What a trained agent has learnt: its predictions, its distance from optimal, and its export."""
+
+from typing import TYPE_CHECKING
+
+from sb3_ais._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from sb3_ais.analysis.certificate import certify
+    from sb3_ais.analysis.episode import draw_predictions
+    from sb3_ais.analysis.export import export_onnx
+    from sb3_ais.analysis.insight import Insight, inspect
+
+__all__ = ["Insight", "certify", "draw_predictions", "export_onnx", "inspect"]
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Insight": "insight",
+        "certify": "certificate",
+        "draw_predictions": "episode",
+        "export_onnx": "export",
+        "inspect": "insight",
+    },
+)

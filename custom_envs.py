@@ -1,0 +1,1 @@
+import sb3_ais.zoo.register  # noqa: F401

@@ -1,0 +1,81 @@
+"""Look inside an agent, one step at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_ais.algorithms.model import AISModel
+from sb3_ais.networks.actions import DiscreteActions
+from sb3_ais.networks.threads import FewThreads
+
+
+@dataclass(frozen=True)
+class Insight:
+    """
+    What an agent makes of a history. Every array has one row per env, even for a single observation.
+
+    :param z: The approximate information state
+    :param value: The critic's estimate of the discounted return
+    :param action_probs: (n_envs, actions) for ``Discrete``, (n_envs, choices, options) for the other discrete spaces,
+        None for ``Box``
+    :param action: The action that the predictions and the state are for
+    :param reward: The predicted reward; None if the AIS loss was off
+    :param next_observation: The predicted law of each entry, by key for a ``Dict`` or ``Tuple``; None if the AIS loss
+        was off. Categories have ``"probs"``, (n_envs, entries, categories). Numbers have the ``"weights"``,
+        ``"means"`` and ``"stds"`` of a Gaussian mixture, each (n_envs, entries, components).
+    :param state: The state to pass on, once ``action`` has been taken
+    """
+
+    z: np.ndarray
+    value: np.ndarray
+    action_probs: np.ndarray | None
+    action: np.ndarray
+    reward: np.ndarray | None
+    next_observation: Any
+    state: tuple[np.ndarray, ...]
+
+
+def inspect(
+    model: AISModel,
+    observation: Any,
+    state: tuple[np.ndarray, ...] | None = None,
+    episode_start: np.ndarray | None = None,
+    action: Any = None,
+    action_masks: np.ndarray | None = None,
+) -> Insight:
+    """
+    Take the step that ``predict`` would take with these arguments, and return all that the agent computes.
+
+    :param action: The action to predict for, one per env; by default the likeliest
+    """
+    policy = model.policy
+    with FewThreads(policy.is_small), th.inference_mode():
+        request = policy.read_request(observation, state, episode_start, action_masks)
+        (z, critic), memories = policy.step(request.observation, request.state)
+        if action is None:
+            chosen = policy.choose(z, request.masks, deterministic=True)
+        else:
+            chosen = th.as_tensor(policy.actions.from_env(np.asarray(action)), device=policy.device)
+            if len(chosen) != len(z):
+                raise ValueError(f"Got {len(chosen)} actions for {len(z)} observations: pass one for each.")
+        probs = reward = next_observation = None
+        if isinstance(policy.actions, DiscreteActions):
+            outputs = policy.action_net(policy.mlp_extractor.forward_actor(z))
+            probs = policy.actions.options(outputs, request.masks).softmax(-1).cpu().numpy()
+        if model.ais_coef:
+            rewards, laws = policy.heads.predict(th.cat([z, policy.actions.encode(chosen)], 1))
+            reward = rewards.cpu().numpy()
+            next_observation = policy.layout.join(
+                {key: {name: part.cpu().numpy() for name, part in law.items()} for key, law in laws.items()}
+            )
+        return Insight(
+            z.cpu().numpy(),
+            policy.appraise(critic)[0].cpu().numpy(),
+            probs,
+            policy.actions.to_env(chosen.cpu().numpy()),
+            reward,
+            next_observation,
+            (policy.next_state(memories, chosen).cpu().numpy(),),
+        )

@@ -1,0 +1,30 @@
+"""PPO and RecurrentPPO policies with our observation encoder, so that a comparison is about the rest."""
+
+from typing import Any
+
+import torch as th
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from sb3_ais.networks.encoders import ObservationEncoder
+
+
+class _Unprocessed(BasePolicy):
+    """Skips SB3's preprocessing, whose one-hot of a ``MultiDiscrete`` is a Python loop over the entries."""
+
+    def extract_features(self, obs: Any, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
+        return features_extractor(obs)
+
+
+class EncoderPolicy(ActorCriticPolicy, _Unprocessed):
+    """PPO's policy on an ``ObservationEncoder``. Its statistics stay fixed: use ``VecNormalize`` for a ``Box``."""
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        encoder_kwargs = {"standardise": False} | (kwargs.get("features_extractor_kwargs") or {})
+        encoder = {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
+        super().__init__(*args, **kwargs | encoder)
+
+
+class EncoderLstmPolicy(EncoderPolicy, RecurrentActorCriticPolicy):
+    """RecurrentPPO's policy on an ``ObservationEncoder``."""

@@ -1,0 +1,20 @@
+"""Importing this module adds ``ais_ppo`` and ``ais_ac`` to the RL Zoo."""
+
+from importlib.resources import files
+
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import ALGOS
+
+from sb3_ais.algorithms.actor_critic import AISActorCritic
+from sb3_ais.algorithms.ppo import AISPPO
+from sb3_ais.zoo import search
+
+ALGOS.update(ais_ppo=AISPPO, ais_ac=AISActorCritic)
+HYPERPARAMS_SAMPLER.update(ais_ppo=search.sample_ais_ppo, ais_ac=search.sample_ais_ac)
+HYPERPARAMS_CONVERTER.update(ais_ppo=search.convert, ais_ac=search.convert)
+
+
+def config_path(algo: str) -> str | None:
+    """The path of our YAML for ``algo``, if we ship one."""
+    path = files("sb3_ais.hyperparams") / f"{algo}.yml"
+    return str(path) if path.is_file() else None
