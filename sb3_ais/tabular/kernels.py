@@ -1,0 +1,224 @@
+"""
+The compiled loops of the belief update and the point-based solver.
+
+They use plain loops and few array functions, which keeps compilation to a few seconds. A batch of sparse beliefs is
+``(pointers, states, mass)`` as in a CSR matrix; the beliefs need not sum to 1, since every bound is homogeneous.
+"""
+
+import numpy as np
+from numba import njit
+
+Array = np.ndarray
+Table = tuple[Array, Array, Array]
+
+
+@njit(cache=True)
+def branch(
+    states: Array, mass: Array, moves: Table, sights: Table, n_states: int, n_actions: int, n_observations: int
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """
+    Everything that can follow one belief. The mass of each child is the probability of reaching it.
+
+    :return: The children's pointers, states and mass; then the action, observation and probability of each
+    """
+    move_start, move_to, move_p = moves
+    sight_start, sight_of, sight_p = sights
+    # First predict the next state under each action, which also counts the entries of the children.
+    bound = 0
+    for a in range(n_actions):
+        for s in states:
+            bound += move_start[a * n_states + s + 1] - move_start[a * n_states + s]
+    bound = min(bound, n_actions * n_states)
+    rows, weight = np.empty(bound, np.int64), np.empty(bound, np.float64)
+    first = np.empty(n_actions + 1, np.int64)
+    predicted = np.empty(n_states, np.float64)
+    for s in range(n_states):
+        predicted[s] = 0.0
+    n_rows = size = 0
+    for a in range(n_actions):
+        first[a] = n_rows
+        low, high = n_states, -1
+        for i in range(len(states)):
+            row = a * n_states + states[i]
+            for k in range(move_start[row], move_start[row + 1]):
+                predicted[move_to[k]] += mass[i] * move_p[k]
+            low, high = min(low, move_to[move_start[row]]), max(high, move_to[move_start[row + 1] - 1])
+        for s in range(low, high + 1):
+            if predicted[s] > 0:
+                row = a * n_states + s
+                rows[n_rows], weight[n_rows] = row, predicted[s]
+                predicted[s] = 0.0
+                n_rows += 1
+                size += sight_start[row + 1] - sight_start[row]
+    first[n_actions] = n_rows
+
+    # Then sort each prediction by observation, with a counting sort.
+    most = min(size, n_actions * n_observations)
+    pointers, action, obs = np.empty(most + 1, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    new_states, new_mass, total = np.empty(size, np.int64), np.empty(size, np.float64), np.empty(most, np.float64)
+    cursor = np.empty(n_observations, np.int64)
+    n = pointers[0] = 0
+    for a in range(n_actions):
+        for y in range(n_observations):
+            cursor[y] = 0
+        for i in range(first[a], first[a + 1]):
+            for k in range(sight_start[rows[i]], sight_start[rows[i] + 1]):
+                if weight[i] * sight_p[k] > 1e-300:
+                    cursor[sight_of[k]] += 1
+        for y in range(n_observations):
+            if cursor[y]:
+                action[n], obs[n], pointers[n + 1] = a, y, pointers[n] + cursor[y]
+                cursor[y] = pointers[n]
+                n += 1
+        for i in range(first[a], first[a + 1]):
+            for k in range(sight_start[rows[i]], sight_start[rows[i] + 1]):
+                if weight[i] * sight_p[k] > 1e-300:
+                    at = cursor[sight_of[k]]
+                    new_states[at], new_mass[at] = rows[i] - a * n_states, weight[i] * sight_p[k]
+                    cursor[sight_of[k]] += 1
+    for child in range(n):
+        total[child] = 0.0
+        for k in range(pointers[child], pointers[child + 1]):
+            total[child] += new_mass[k]
+    return pointers[: n + 1], new_states, new_mass, action[:n], obs[:n], total[:n]
+
+
+@njit(cache=True)
+def raise_to_vectors(
+    beliefs: Table, vectors: Array, labels: Array, begin: int, end: int, value: Array, best: Array
+) -> None:
+    """Raise each ``value`` to its best product with ``vectors[:, begin:end]``, and note that vector's label."""
+    pointers, states, mass = beliefs
+    products = np.empty(end - begin, np.float64)
+    for b in range(len(value)):
+        for j in range(end - begin):
+            products[j] = 0.0
+        for k in range(pointers[b], pointers[b + 1]):
+            row, weight = vectors[states[k]][begin:end], mass[k]
+            for j in range(end - begin):
+                products[j] += weight * row[j]
+        top = value[b]
+        for j in range(end - begin):
+            # A tie goes to the newer vector, so a dominated one is never kept.
+            if products[j] >= top:
+                top, best[b] = products[j], labels[begin + j]
+        value[b] = top
+
+
+def best_products(beliefs: Table, vectors: Array, labels: Array) -> Array:
+    """The best product of each belief with a column of ``vectors``."""
+    size = len(beliefs[0]) - 1
+    value = np.full(size, -np.inf)
+    raise_to_vectors(beliefs, vectors, labels, 0, len(labels), value, np.empty(size, np.int64))
+    return value
+
+
+@njit(cache=True)
+def plan_vector(
+    action: int, follow: Array, vectors: Array, moves: Table, sights: Table, reward: Array, discount: float
+) -> Array:
+    """The value in each state of taking ``action`` and then following ``vectors[:, follow[y]]``."""
+    move_start, move_to, move_p = moves
+    sight_start, sight_of, sight_p = sights
+    n_states = len(reward)
+    after, vector = np.empty(n_states, np.float64), np.empty(n_states, np.float64)
+    for s in range(n_states):
+        total = 0.0
+        for k in range(sight_start[action * n_states + s], sight_start[action * n_states + s + 1]):
+            total += sight_p[k] * vectors[s, follow[sight_of[k]]]
+        after[s] = total
+    for s in range(n_states):
+        total = 0.0
+        for k in range(move_start[action * n_states + s], move_start[action * n_states + s + 1]):
+            total += move_p[k] * after[move_to[k]]
+        vector[s] = reward[s] + discount * total
+    return vector
+
+
+@njit(cache=True)
+def retire_dominated(vector: Array, vectors: Array, alive: Array, count: int, order: Array) -> int:
+    """Clear ``alive`` for the vectors that ``vector`` equals or beats in every state, and count them."""
+    suspects = np.empty(count, np.int64)
+    n = 0
+    for j in range(count):
+        suspects[n] = j
+        n += alive[j]
+    for s in order:
+        kept = 0
+        for i in range(n):
+            suspects[kept] = suspects[i]
+            kept += vectors[s, suspects[i]] <= vector[s]
+        n = kept
+        if n == 0:
+            break
+    for i in range(n):
+        alive[suspects[i]] = False
+    return n
+
+
+@njit(cache=True)
+def lower_to_sawtooth(
+    beliefs: Table, points: Table, drops: Array, begin: int, end: int, corners: Array, value: Array
+) -> None:
+    """
+    Lower each ``value`` to the sawtooth bound (Hauskrecht 2000) of the points ``begin:end``.
+
+    A belief that holds ``share`` times a point lies at least ``share * drop`` below the plane through the corners.
+    The points come with the inverse of their mass.
+    """
+    pointers, states, mass = beliefs
+    point_start, point_states, inverse = points
+    dense = np.empty(len(corners), np.float64)
+    for s in range(len(corners)):
+        dense[s] = 0.0
+    for b in range(len(value)):
+        plane = total = 0.0
+        for k in range(pointers[b], pointers[b + 1]):
+            dense[states[k]] = mass[k]
+            plane += mass[k] * corners[states[k]]
+            total += mass[k]
+        deepest = max(0.0, plane - value[b])
+        # New points are the likeliest to be deep, and a deep one lets the others stop early.
+        for j in range(end - 1, begin - 1, -1):
+            depth = total * drops[j]
+            for k in range(point_start[j], point_start[j + 1]):
+                if depth <= deepest:
+                    break
+                depth = min(depth, dense[point_states[k]] * inverse[k] * drops[j])
+            deepest = max(deepest, depth)
+        value[b] = min(value[b], plane - deepest)
+        for k in range(pointers[b], pointers[b + 1]):
+            dense[states[k]] = 0.0
+
+
+@njit(cache=True)
+def informed_future(q: Array, moves: Table, sights: Table, n_observations: int) -> Array:
+    """The sum over ``y`` of the best ``sum_s' T O q[s', a']``, for each row ``a * n_states + s``."""
+    move_start, move_to, move_p = moves
+    sight_start, sight_of, sight_p = sights
+    n_states, n_actions = q.shape
+    future = np.empty(n_actions * n_states, np.float64)
+    sums, seen = np.empty(n_observations * n_actions, np.float64), np.empty(n_observations, np.int64)
+    last_row = np.empty(n_observations, np.int64)
+    for y in range(n_observations):
+        last_row[y] = -1
+    for row in range(n_actions * n_states):
+        n = 0
+        for k in range(move_start[row], move_start[row + 1]):
+            after = row - row % n_states + move_to[k]
+            for j in range(sight_start[after], sight_start[after + 1]):
+                y = sight_of[j]
+                if last_row[y] != row:
+                    last_row[y], seen[n] = row, y
+                    n += 1
+                    for a in range(n_actions):
+                        sums[y * n_actions + a] = 0.0
+                for a in range(n_actions):
+                    sums[y * n_actions + a] += move_p[k] * sight_p[j] * q[move_to[k], a]
+        future[row] = 0.0
+        for i in range(n):
+            top = -np.inf
+            for a in range(n_actions):
+                top = max(top, sums[seen[i] * n_actions + a])
+            future[row] += top
+    return future

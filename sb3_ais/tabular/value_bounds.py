@@ -1,0 +1,189 @@
+"""Lower and upper bounds on the optimal value of every belief. Each is valid after every update."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from sb3_ais.tabular import kernels, tables
+from sb3_ais.tabular.belief import Belief, Filter
+from sb3_ais.tabular.dynamic import backup, solve_mdp
+from sb3_ais.tabular.model import POMDP
+
+
+def _bracket(
+    step: Callable[[np.ndarray], np.ndarray], q: np.ndarray, discount: float, tolerance: float, deadline: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Iterate a Bellman operator on ``q[a, s]``; return arrays below and above its fixed point (MacQueen 1966)."""
+    scale = discount / (1 - discount)
+    while True:
+        old, q = q, step(q)
+        low, high = (q - old).min(), (q - old).max()
+        settled = (high - low) * scale <= tolerance or high - low <= 1e-14 * np.abs(q).max()
+        if settled or time.perf_counter() >= deadline:
+            return q + scale * low, q + scale * high
+
+
+def qmdp_bound(model: POMDP) -> np.ndarray:
+    """``q[a, s]`` if the state were revealed after one step. ``(q @ belief).max()`` is above the optimal value."""
+    return solve_mdp(model).q
+
+
+def informed_bound(model: POMDP, tolerance: float = 1e-9, time_limit: float = np.inf) -> np.ndarray:
+    """
+    The fast informed bound (Hauskrecht 2000): like :func:`qmdp_bound`, but each state is revealed one step late.
+
+    :param model: The model
+    :param tolerance: How far above the exact bound the result may lie
+    :param time_limit: Seconds after which a looser bound is returned
+    """
+    model.require_discount()
+    began, beliefs = time.perf_counter(), Filter(model)
+
+    def step(q: np.ndarray) -> np.ndarray:
+        future = kernels.informed_future(q.T.copy(), beliefs.moves, beliefs.sights, model.n_observations)
+        return model.reward + model.discount * future.reshape(q.shape)
+
+    # The sweeps of the MDP are far cheaper, so they give the start and a fallback.
+    seen = _bracket(
+        lambda q: backup(model, q.max(axis=0)), model.reward, model.discount, tolerance, began + time_limit / 2
+    )[1]
+    return np.minimum(seen, _bracket(step, seen, model.discount, tolerance, began + time_limit)[1])
+
+
+def blind_bound(model: POMDP, tolerance: float, time_limit: float) -> np.ndarray:
+    """``q[a, s]`` just below the value of repeating action ``a`` for ever."""
+    moves, size = model.transition_rows, model.reward.size
+    rows = tables.entry_rows(moves)
+    repeat = sparse.csr_array((moves.data, rows - rows % model.n_states + moves.indices, moves.indptr), (size, size))
+
+    def step(q: np.ndarray) -> np.ndarray:
+        return model.reward + model.discount * (repeat @ q.ravel()).reshape(q.shape)
+
+    return _bracket(step, model.reward, model.discount, tolerance, time.perf_counter() + time_limit)[0]
+
+
+def _with_room(array: np.ndarray, size: int) -> np.ndarray:
+    """``array``, with its last axis grown if that is shorter than ``size``."""
+    if size <= array.shape[-1]:
+        return array
+    grown = np.empty((*array.shape[:-1], size + size // 2), dtype=array.dtype)
+    grown[..., : array.shape[-1]] = array
+    return grown
+
+
+class LowerBound:
+    """
+    The best of a set of vectors, each the value in every state of a plan that starts with a known action.
+
+    Only a vector that another beats in every state is dropped. So each plan's continuations stay in the set, and
+    acting greedily earns at least the bound. Vectors have serial numbers, which lets a caller skip those it has seen.
+
+    :param blind: The value ``[a, s]`` of repeating each action
+    """
+
+    def __init__(self, blind: np.ndarray):
+        n_states = blind.shape[1]
+        self.vectors = np.empty((n_states, 0))
+        self.actions, self.serials, self.alive = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool)
+        self.count = self.issued = self._dead = 0
+        # Neighbouring states have like values, so a shuffled scan finds a difference sooner.
+        self._order = np.random.default_rng(0).permutation(n_states)
+        for action, vector in enumerate(blind):
+            self.add(vector, action)
+
+    def find(self, serials: np.ndarray) -> np.ndarray:
+        """The columns of ``vectors`` that have these serial numbers."""
+        return self.serials[: self.count].searchsorted(serials)
+
+    def tighten(self, beliefs: kernels.Table, seen: int, value: np.ndarray, best: np.ndarray) -> None:
+        """Raise ``value`` and update the serial numbers ``best`` in place, with the vectors from serial ``seen`` on."""
+        if seen < self.issued:
+            begin = int(self.serials[: self.count].searchsorted(seen))
+            kernels.raise_to_vectors(beliefs, self.vectors, self.serials, begin, self.count, value, best)
+
+    def add(self, vector: np.ndarray, action: int) -> None:
+        self._dead += kernels.retire_dominated(vector, self.vectors, self.alive, self.count, self._order)
+        if self._dead > 16 + self.count // 4:
+            self.compact()
+        if self.count == len(self.alive):
+            self.vectors, self.actions, self.serials, self.alive = (
+                _with_room(array, self.count + 1) for array in (self.vectors, self.actions, self.serials, self.alive)
+            )
+        at = self.count
+        self.vectors[:, at], self.actions[at], self.serials[at], self.alive[at] = vector, action, self.issued, True
+        self.count += 1
+        self.issued += 1
+
+    def compact(self) -> None:
+        """Close the gaps that dominated vectors left."""
+        keep = np.flatnonzero(self.alive[: self.count])
+        for array in (self.vectors, self.actions, self.serials, self.alive):
+            array[..., : len(keep)] = array.take(keep, axis=-1)
+        self.count, self._dead = len(keep), 0
+
+
+class UpperBound:
+    """
+    The informed bound, lowered by sawtooth interpolation between beliefs whose value is known to be smaller.
+
+    :param informed: The informed bound ``[a, s]``
+    """
+
+    def __init__(self, informed: np.ndarray):
+        self._informed, self._labels = informed.T.copy(), np.arange(len(informed))
+        self._corners = informed.max(axis=0)
+        self._pointers, self._states, self._inverse = np.zeros(1, np.int64), np.empty(0, np.int64), np.empty(0)
+        self._drops, self._serials = np.empty(0), np.empty(0, np.int64)
+        self._points: dict[Belief, tuple[float, int]] = {}
+        self._count = self.issued = self._next_rebuild = 0
+
+    def initial(self, beliefs: kernels.Table) -> np.ndarray:
+        """The informed bound of each belief."""
+        return kernels.best_products(beliefs, self._informed, self._labels)
+
+    def tighten(self, beliefs: kernels.Table, seen: int, value: np.ndarray) -> None:
+        """Lower ``value`` in place, with the points from serial number ``seen`` on."""
+        if seen < self.issued:
+            begin = int(self._serials[: self._count].searchsorted(seen))
+            points = self._pointers, self._states, self._inverse
+            kernels.lower_to_sawtooth(beliefs, points, self._drops, begin, self._count, self._corners, value)
+
+    def add(self, belief: Belief, value: float) -> None:
+        """Record that ``belief`` is worth at most ``value``."""
+        if belief in self._points:
+            self._drops[self._points[belief][1]] = 0.0
+        self._append(belief, value, self.issued)
+        self.issued += 1
+        if self._count > self._next_rebuild:
+            self._rebuild()
+
+    def _append(self, belief: Belief, value: float, serial: int) -> None:
+        at, first = self._count, self._pointers[self._count]
+        last = first + len(belief.states)
+        if last > len(self._states):
+            self._states, self._inverse = _with_room(self._states, last), _with_room(self._inverse, last)
+        if at + 2 > len(self._drops):
+            self._pointers, self._drops, self._serials = (
+                _with_room(array, at + 2) for array in (self._pointers, self._drops, self._serials)
+            )
+        # The likeliest states come first, since they are the likeliest to end the search for the smallest ratio.
+        order = belief.mass.argsort()[::-1]
+        self._states[first:last], self._inverse[first:last] = belief.states[order], 1 / belief.mass[order]
+        self._pointers[at + 1], self._serials[at] = last, serial
+        self._drops[at] = self._corners[belief.states] @ belief.mass - value
+        self._points[belief] = value, at
+        self._count += 1
+
+    def _rebuild(self) -> None:
+        """Drop the points that were replaced, and move the corners down to what is known of them."""
+        points = sorted(self._points.items(), key=lambda point: point[1][1])
+        serials = self._serials.copy()
+        for belief, (value, _) in points:
+            if len(belief.states) == 1:
+                self._corners[belief.states] = np.minimum(self._corners[belief.states], value)
+        self._count = 0
+        for belief, (value, at) in points:
+            self._append(belief, value, serials[at])
+        self._next_rebuild = 2 * self._count + 64
