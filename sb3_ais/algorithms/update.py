@@ -14,7 +14,7 @@ from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.buffer import Minibatch
 from sb3_ais.algorithms.rollout import RolloutLoop
 from sb3_ais.networks.agent import Summary
-from sb3_ais.networks.threads import FewThreads
+from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
 
 #: What ``learn()`` runs when it is given no budget
 DEFAULT_TIMESTEPS = 200_000
@@ -60,6 +60,7 @@ class AISAlgorithm(RolloutLoop):
             raise ValueError("The model has no env to learn from: pass one to load(), or call set_env().")
         steps = int(settings.number("total_timesteps", total_timesteps))
         name = tb_log_name or type(self).__name__
+        keep_heap_warm()
         with FewThreads(self.policy.is_small):
             return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type]
 

@@ -8,7 +8,7 @@ import torch as th
 
 from sb3_ais.algorithms.model import AISModel
 from sb3_ais.networks.actions import DiscreteActions
-from sb3_ais.networks.threads import FewThreads
+from sb3_ais.networks.runtime import FewThreads
 
 
 @dataclass(frozen=True)

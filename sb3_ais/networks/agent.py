@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from sb3_ais.layout import Arrays, Key, Layout
+from sb3_ais.networks import fast
 from sb3_ais.networks.actions import DiscreteActions, make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.extractor import AISFeaturesExtractor
@@ -155,6 +156,7 @@ class AISNetworks(ActorCriticPolicy):
             self.init_weights(self.advantage_net, 0.01)
         self.heads = AISHeads(self.layout, self.features_dim + self.actions.width, options["ais_hidden_size"])
 
+        fast.speed_up_linear_layers(self.mlp_extractor, self.heads)
         convolutional = any(isinstance(module, nn.Conv2d) for module in self.modules())
         self.is_small = not convolutional and sum(p.numel() for p in self.parameters()) <= SMALL_MODEL
         self.optimizer = self.make_optimizer(list(self.parameters()), lr_schedule(1))
@@ -239,7 +241,7 @@ class AISNetworks(ActorCriticPolicy):
         generator: th.Generator | None = None,
     ) -> th.Tensor:
         """Pick actions. This builds no ``torch.distributions`` object, which would cost more than the networks."""
-        latent = self.mlp_extractor.policy_net(z)
+        latent = self.mlp_extractor.forward_actor(z)
         outputs, actions = self.action_net(latent), self.actions
         if isinstance(actions, DiscreteActions):
             return actions.choose(outputs, masks, deterministic, generator)
@@ -252,7 +254,7 @@ class AISNetworks(ActorCriticPolicy):
 
     def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return the log-probability of each action, and the policy's entropy or an estimate of it."""
-        latent = self.mlp_extractor.policy_net(z)
+        latent = self.mlp_extractor.forward_actor(z)
         if isinstance(self.actions, DiscreteActions):
             return self.actions.score(self.action_net(latent), masks, actions)
         distribution = self._get_action_dist_from_latent(latent)
@@ -261,7 +263,7 @@ class AISNetworks(ActorCriticPolicy):
 
     def appraise(self, critic: th.Tensor, action_codes: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return V(z) and Q(z, a), each (batch,), in the units of the reward. Q is V if either lacks the action."""
-        latent = self.mlp_extractor.value_net(critic)
+        latent = self.mlp_extractor.forward_critic(critic)
         values = self.value_net(latent).view(-1) * self.value_scale
         if self.advantage_net is None or action_codes is None:
             return values, values

@@ -7,6 +7,8 @@ import torch as th
 from torch import nn
 
 from sb3_ais.layout import Leaf
+from sb3_ais.networks import fast
+from sb3_ais.networks.kernels.rows import spread_rows, sum_rows
 
 
 class OneHot(nn.Module):
@@ -37,8 +39,6 @@ class _SumRows(th.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:  # type: ignore[override]
-        from sb3_ais.networks.kernels import spread_rows
-
         layer = ctx.layer
         table = th.zeros_like(layer.table)
         spread_rows(grad.contiguous().numpy(), ctx.ids, layer.leaf.first, layer.starts, layer.skipped, table.numpy())
@@ -72,7 +72,7 @@ class OneHotLinear(nn.Module):
 
     def forward(self, ids: th.Tensor) -> th.Tensor:
         table = self.table
-        if not ids.is_cpu or th.compiler.is_compiling():
+        if not fast.suits(table):
             return self.dense(ids)
         flat = ids.numpy().reshape(len(ids), -1)
         if flat.dtype != np.uint8:
@@ -84,8 +84,6 @@ class OneHotLinear(nn.Module):
         return (self.one_hot(ids) * self.kept) @ self.table
 
     def sum_rows(self, table: th.Tensor, ids: np.ndarray) -> th.Tensor:
-        from sb3_ais.networks.kernels import sum_rows
-
         leaf = self.leaf
         out = np.zeros((len(ids), table.shape[1]), np.float32)
         entry = sum_rows(table.detach().numpy(), ids, leaf.first, leaf.counts, self.starts, self.skipped, out)

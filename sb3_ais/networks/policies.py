@@ -10,7 +10,7 @@ from stable_baselines3.common.distributions import Distribution
 from sb3_ais.layout import ACTION_MASK, Arrays
 from sb3_ais.networks.actions import DiscreteActions
 from sb3_ais.networks.agent import AISNetworks, Summary
-from sb3_ais.networks.threads import FewThreads
+from sb3_ais.networks.runtime import FewThreads
 from sb3_ais.saving import replace_safely
 
 #: Calls of ``predict`` in a row, with neither a state nor episode starts, that are taken for a forgetful loop

@@ -1,5 +1,6 @@
-"""Keep torch's thread pool away from models that it slows down."""
+"""Keeping the thread pool and the allocator from slowing a small model down."""
 
+import numpy as np
 import torch as th
 
 
@@ -20,3 +21,13 @@ class FewThreads:
     def __exit__(self, *_: object) -> None:
         if self.threads > 1:
             th.set_num_threads(self.threads)
+
+
+def keep_heap_warm() -> None:
+    """
+    Stop glibc from handing each minibatch's temporaries back to the system, to fault them in again a moment later.
+
+    Freeing one large block raises its thresholds for doing so (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block
+    is never touched, so it takes no memory, and other allocators ignore it.
+    """
+    np.empty(30 << 20, np.uint8)

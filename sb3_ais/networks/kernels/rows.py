@@ -1,4 +1,4 @@
-"""Compiled loops for ``OneHotLinear``. Imported on first use, since Numba takes a while to load."""
+"""Compiled loops for ``OneHotLinear``."""
 
 import numpy as np
 from numba import njit
