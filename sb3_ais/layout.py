@@ -163,6 +163,6 @@ def parts_of(space: spaces.Space) -> dict[Key, spaces.Space]:
 
 def require_finite(values: np.ndarray, name: str, when: str) -> None:
     """Raise a ``ValueError`` that says whether ``values`` holds a NaN or an infinity, if it does."""
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) != np.size(values):
         fault = "NaN" if np.isnan(values).any() else "infinite"
         raise ValueError(f"The {name} is {fault} {when}. Fix the env or its wrappers; VecCheckNan can find the step.")

@@ -132,8 +132,6 @@ class AISModel(OnPolicyAlgorithm):
         self.policy.expects_masks = self._trained_with_masks
         state_dim = sum(self.policy.state_sizes)
         self.rollout_buffer = SequenceBuffer(self.policy.layout, self.n_steps, self.n_envs, self.bptt_steps, state_dim)
-        if self._last_state is not None:
-            self._last_state = th.as_tensor(self._last_state, device=self.device)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -190,8 +188,6 @@ class AISModel(OnPolicyAlgorithm):
         for name, (given, settled) in self._derived.items():
             if getattr(self, name) == settled:
                 setattr(snapshot, name, given)
-        if self._last_state is not None:
-            snapshot._last_state = self._last_state.cpu().numpy()
         if not isinstance(path, str | os.PathLike):
             OnPolicyAlgorithm.save(snapshot, path, exclude, include)
             return

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ais.algorithms.buffer import SequenceBuffer, discounted_sums
 from sb3_ais.algorithms.model import AISModel
 from sb3_ais.layout import require_finite
+from sb3_ais.networks.acting import make_actor
 
 #: The critic's unit follows the size of the returns over about this many rollouts.
 SCALE_MEMORY = 20
@@ -30,7 +31,7 @@ class RolloutLoop(AISModel):
     ) -> tuple[int, BaseCallback]:
         if reset_num_timesteps or self._last_obs is None or self._last_state is None:
             self._last_obs = None
-            self._last_state, self._running_returns = self.policy.initial_state(self.n_envs), 0.0
+            self._last_state, self._running_returns = self.policy.initial_state(self.n_envs).cpu().numpy(), 0.0
         elif len(self._last_state) != self.n_envs:
             raise ValueError(
                 f"The model was saved in the middle of {len(self._last_state)} episodes, and there are now "
@@ -57,7 +58,7 @@ class RolloutLoop(AISModel):
         if ask_for_masks:
             self._trained_with_masks = policy.expects_masks = True
         layout.require_finite(self._last_obs, "after a reset")
-        scorer = _Scorer(self, buffer)
+        actor, scorer = make_actor(policy, self._rng, self._generator), _Scorer(self, buffer)
 
         for n_steps in range(n_rollout_steps):
             if self.use_sde and (n_steps == 0 or (self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0)):
@@ -66,17 +67,11 @@ class RolloutLoop(AISModel):
             arrays = buffer.store_observation(n_steps, self._last_obs)
             buffer.episode_starts[n_steps] = self._last_episode_starts
             if n_steps % buffer.bptt_steps == 0:
-                buffer.states[n_steps // buffer.bptt_steps] = self._last_state.cpu().numpy()
+                buffer.states[n_steps // buffer.bptt_steps] = self._last_state
             masks = policy.masks_for(arrays, env.env_method("action_masks") if ask_for_masks else None, env.num_envs)
             if masks is not None:
                 buffer.store_field("action_masks", n_steps, masks)
-            with th.inference_mode():
-                obs_tensor = policy.tensors(arrays)
-                summary, memories = policy.step(obs_tensor, self._last_state)
-                device_masks = None if masks is None else self._tensor(masks)
-                chosen = policy.choose(summary.z, device_masks, generator=self._generator)
-                state = policy.next_state(memories, chosen)
-            actions = chosen.cpu().numpy()
+            actions, summary, state = actor(arrays, self._last_state, masks)
             buffer.store_field("actions", n_steps, actions)
             clipped_actions = policy.actions.to_env(actions)
 
@@ -91,7 +86,7 @@ class RolloutLoop(AISModel):
             self._update_info_buffer(infos, dones)
 
             scorer.add_step(summary)
-            if dones.any():
+            if np.count_nonzero(dones):
                 for index in dones.nonzero()[0].tolist():
                     terminal = infos[index].get("terminal_observation")
                     if terminal is None:
@@ -100,7 +95,7 @@ class RolloutLoop(AISModel):
                     row = buffer.store_terminal(n_steps, index, terminal)
                     if infos[index].get("TimeLimit.truncated"):
                         scorer.add_cut(row, state[index])
-                state = state * self._tensor(~buffer.dones[n_steps, :, None])
+                state[buffer.dones[n_steps]] = 0
             self._last_obs, self._last_episode_starts, self._last_state = new_obs, dones, state
             if not going_on:
                 return False
@@ -140,7 +135,7 @@ class _Scorer:
         self.model, self.buffer = model, buffer
         self.summaries: list[Any] = []
         self.done = 0
-        self.cuts: dict[int, th.Tensor] = {}
+        self.cuts: dict[int, np.ndarray] = {}
         self.action_values, self.bootstraps = np.zeros((2, *buffer.values.shape), np.float32)
 
     def add_step(self, summary: Any) -> None:
@@ -148,16 +143,16 @@ class _Scorer:
         if len(self.summaries) * self.buffer.n_envs >= SCORING_BLOCK:
             self._score()
 
-    def add_cut(self, row: int, state: th.Tensor) -> None:
+    def add_cut(self, row: int, state: np.ndarray) -> None:
         """Note a step after which the episode went on, or could have, and the state that followed it."""
-        self.cuts[row] = state.clone()
+        self.cuts[row] = state.copy()
 
     @th.no_grad()
     def _score(self) -> None:
         policy, buffer = self.model.policy, self.buffer
         steps = slice(self.done, self.done + len(self.summaries))
         fields = {name: self.model._tensor(field[steps]).flatten(0, 1) for name, field in buffer.fields.items()}
-        z, critic = (th.cat(parts) for parts in zip(*self.summaries, strict=True))
+        z, critic = (self.model._tensor(np.concatenate(parts)) for parts in zip(*self.summaries, strict=True))
         log_probs, _ = policy.score(z, fields["actions"], fields.get("action_masks"))
         values, action_values = policy.appraise(critic, policy.actions.encode(fields["actions"]))
         for store, result in (
@@ -176,6 +171,6 @@ class _Scorer:
             self._score()
         for rows in self.buffer.blocks(np.array(list(self.cuts), np.int64)):
             following = policy.tensors(self.buffer.next_observations_at(rows))
-            summary, _ = policy.step(following, th.stack([self.cuts[row] for row in rows]))
+            summary, _ = policy.step(following, self.model._tensor(np.stack([self.cuts[row] for row in rows])))
             self.bootstraps.flat[rows] = policy.appraise(summary.critic)[0].cpu().numpy()
         return self.action_values, self.bootstraps

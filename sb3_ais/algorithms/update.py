@@ -14,6 +14,7 @@ from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.buffer import Minibatch
 from sb3_ais.algorithms.rollout import RolloutLoop
 from sb3_ais.networks.agent import Summary
+from sb3_ais.networks.descent import Descent
 from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
 
 #: What ``learn()`` runs when it is given no budget
@@ -74,11 +75,12 @@ class AISAlgorithm(RolloutLoop):
                 targets = policy.tensors(buffer.next_observations_at(rows))
                 policy.heads.observe(targets, self._tensor(buffer.take(buffer.reward_targets, rows)))
         history: dict[str, list[float]] = defaultdict(list)
+        descend = Descent(policy.optimizer, self.max_grad_norm)
         with self._own_randomness():
             for _ in range(self.n_epochs):
                 self._n_updates += 1
                 history["approx_kl"] = []
-                if not self._run_epoch(history):
+                if not self._run_epoch(descend, history):
                     break
         history["loss"] = history["loss"][-1:]
         for name, values in history.items():
@@ -88,24 +90,15 @@ class AISAlgorithm(RolloutLoop):
             self.logger.record("train/std", policy.log_std.exp().mean().item())
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
-    def _run_epoch(self, history: dict[str, list[float]]) -> bool:
+    def _run_epoch(self, descend: Descent, history: dict[str, list[float]]) -> bool:
         """Pass once over the rollout. Return False if the policy has moved past ``target_kl``."""
-        optimizer = self.policy.optimizer
         for minibatch in self.rollout_buffer.minibatches(self.batch_size, self._rng):
             loss, logs = self._loss(minibatch)
             for name, value in logs.items():
                 history[name].append(value)
             if self.target_kl is not None and logs["approx_kl"] > 1.5 * self.target_kl:
                 return False
-            for group in optimizer.param_groups:
-                for parameter in group["params"]:
-                    parameter.grad = None
-            loss.backward()
-            for group in optimizer.param_groups:
-                norm = th.nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm, foreach=True)
-                if not math.isfinite(norm):
-                    raise ValueError(f"The gradient is not finite, with losses {logs}: lower the learning rate.")
-            optimizer.step()
+            descend(loss)
         return True
 
     def _loss(self, minibatch: Minibatch) -> tuple[th.Tensor, dict[str, float]]:

@@ -41,6 +41,9 @@ class BoxActions(Actions):
     :param squashed: Whether the policy's actions lie in [-1, 1], to be stretched over the space
     """
 
+    shift: th.Tensor
+    gain: th.Tensor
+
     def __init__(self, space: spaces.Box, squashed: bool):
         super().__init__()
         if not space.is_bounded():
@@ -53,7 +56,7 @@ class BoxActions(Actions):
 
     def encode(self, actions: th.Tensor) -> th.Tensor:
         actions = actions.reshape(-1, self.width)
-        return actions if self.squashed else ((actions - self.shift) * self.gain).clamp(-1, 1)  # type: ignore[operator]
+        return actions if self.squashed else ((actions - self.shift) * self.gain).clamp(-1, 1)
 
     def to_env(self, actions: Any) -> Any:
         convert: Any = th.as_tensor if isinstance(actions, th.Tensor) else np.asarray

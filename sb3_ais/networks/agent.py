@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
@@ -156,17 +156,13 @@ class AISNetworks(ActorCriticPolicy):
             self.init_weights(self.advantage_net, 0.01)
         self.heads = AISHeads(self.layout, self.features_dim + self.actions.width, options["ais_hidden_size"])
 
-        fast.speed_up_linear_layers(self.mlp_extractor, self.heads)
         convolutional = any(isinstance(module, nn.Conv2d) for module in self.modules())
         self.is_small = not convolutional and sum(p.numel() for p in self.parameters()) <= SMALL_MODEL
         self.optimizer = self.make_optimizer(list(self.parameters()), lr_schedule(1))
 
     def make_optimizer(self, parameters: list[Any], learning_rate: float) -> th.optim.Optimizer:
-        """Build the optimiser over parameters or groups of them. Adam is fused unless the user says otherwise."""
-        kwargs = self.optimizer_kwargs
-        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in kwargs:
-            kwargs = {"fused": True} | kwargs
-        return self.optimizer_class(parameters, lr=learning_rate, **kwargs)  # type: ignore[call-arg]
+        """Build the optimiser over parameters or groups of them."""
+        return self.optimizer_class(parameters, lr=learning_rate, **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | self.options
@@ -233,6 +229,11 @@ class AISNetworks(ActorCriticPolicy):
         features = self._critic_features(observation, features)
         return Summary(z, self.critic_extractor.unroll(features, previous, critic_memory, episode_starts))
 
+    def actor_modules(self) -> list[Any]:
+        """What leads from z to the logits or mean actions."""
+        mlp = self.mlp_extractor
+        return [*(mlp.policy_net if type(mlp) is MlpExtractor else [mlp.forward_actor]), self.action_net]
+
     def choose(
         self,
         z: th.Tensor,
@@ -241,8 +242,9 @@ class AISNetworks(ActorCriticPolicy):
         generator: th.Generator | None = None,
     ) -> th.Tensor:
         """Pick actions. This builds no ``torch.distributions`` object, which would cost more than the networks."""
-        latent = self.mlp_extractor.forward_actor(z)
-        outputs, actions = self.action_net(latent), self.actions
+        *hidden, last = self.actor_modules()
+        latent = fast.mlp(hidden, z)
+        outputs, actions = last(latent), self.actions
         if isinstance(actions, DiscreteActions):
             return actions.choose(outputs, masks, deterministic, generator)
         if not deterministic:
@@ -254,18 +256,21 @@ class AISNetworks(ActorCriticPolicy):
 
     def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return the log-probability of each action, and the policy's entropy or an estimate of it."""
-        latent = self.mlp_extractor.forward_actor(z)
+        modules = self.actor_modules()
         if isinstance(self.actions, DiscreteActions):
-            return self.actions.score(self.action_net(latent), masks, actions)
-        distribution = self._get_action_dist_from_latent(latent)
+            return self.actions.score(fast.mlp(modules, z), masks, actions)
+        distribution = self._get_action_dist_from_latent(fast.mlp(modules[:-1], z))
         log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
         return log_prob, -log_prob if entropy is None else entropy
 
     def appraise(self, critic: th.Tensor, action_codes: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return V(z) and Q(z, a), each (batch,), in the units of the reward. Q is V if either lacks the action."""
-        latent = self.mlp_extractor.forward_critic(critic)
-        values = self.value_net(latent).view(-1) * self.value_scale
+        mlp = self.mlp_extractor
+        hidden: list[Any] = [*mlp.value_net] if type(mlp) is MlpExtractor else [mlp.forward_critic]
         if self.advantage_net is None or action_codes is None:
+            values = fast.mlp([*hidden, self.value_net], critic).view(-1) * self.value_scale
             return values, values
+        latent = fast.mlp(hidden, critic)
+        values = self.value_net(latent).view(-1) * self.value_scale
         # A table over discrete actions; first order in a continuous one, which is all that the gradient needs.
         return values, values + (self.advantage_net(latent) * action_codes).sum(1) * self.value_scale

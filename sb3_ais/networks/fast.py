@@ -1,18 +1,17 @@
 """The CPU kernels as torch operations, and when to use them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch as th
 from torch import nn
-from torch.nn import functional as F
 
 from sb3_ais.networks.kernels import dense
 
 #: Wider layers are better served by torch, which can spread them over threads.
 MAX_WIDTH = 512
-#: A linear layer needs this many rows and multiplications to repay a call through Python.
-MIN_ROWS, MIN_WORK = 64, 1_000_000
+ACTIVATIONS = {nn.Tanh: dense.TANH, nn.ReLU: dense.RELU}
 
 
 def suits(tensor: th.Tensor, width: int = 0) -> bool:
@@ -26,14 +25,15 @@ def suits(tensor: th.Tensor, width: int = 0) -> bool:
     )
 
 
-def _arrays(*tensors: th.Tensor) -> list[np.ndarray]:
+def arrays(*tensors: th.Tensor) -> list[np.ndarray]:
+    """The tensors as the kernels take them; views, unless they are not contiguous."""
     return [np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy()) for tensor in tensors]
 
 
 class _LSTM(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: th.Tensor, state: th.Tensor, weight: th.Tensor, bias: th.Tensor, starts: Any) -> Any:
-        outputs, last, *ctx.trace = dense.lstm_forward(*_arrays(inputs, state, weight, bias), starts)
+        outputs, last, *ctx.trace = dense.lstm_forward(*arrays(inputs, state, weight, bias), starts)
         ctx.starts = starts
         ctx.save_for_backward(inputs, weight)
         return th.from_numpy(outputs), th.from_numpy(last)
@@ -41,7 +41,7 @@ class _LSTM(th.autograd.Function):
     @staticmethod
     @th.autograd.function.once_differentiable
     def backward(ctx: Any, *grads: th.Tensor) -> Any:
-        results = dense.lstm_backward(*_arrays(*grads, *ctx.saved_tensors), ctx.starts, *ctx.trace)
+        results = dense.lstm_backward(*arrays(*grads, *ctx.saved_tensors), ctx.starts, *ctx.trace)
         return *map(th.from_numpy, results), None
 
 
@@ -52,36 +52,48 @@ def lstm(
     flags = np.zeros(len(inputs), bool) if starts is None else starts.numpy().ravel()
     if th.is_grad_enabled():
         return _LSTM.apply(inputs, state, weight, bias, flags)
-    outputs, last, *_ = dense.lstm_forward(*_arrays(inputs, state, weight, bias), flags)
+    outputs, last, *_ = dense.lstm_forward(*arrays(inputs, state, weight, bias), flags)
     return th.from_numpy(outputs), th.from_numpy(last)
 
 
-class _Linear(th.autograd.Function):
+def mlp_layers(modules: Iterable[nn.Module]) -> list[tuple[th.Tensor, th.Tensor, int]] | None:
+    """The weight, bias and activation of each layer, or None if the kernels cannot run these modules."""
+    layers: list[tuple[th.Tensor, th.Tensor, int]] = []
+    for module in modules:
+        if type(module) is nn.Linear and module.bias is not None and module.in_features <= 2 * MAX_WIDTH:
+            layers.append((module.weight, module.bias, dense.IDENTITY))
+        elif type(module) in ACTIVATIONS and layers and layers[-1][2] == dense.IDENTITY:
+            layers[-1] = (*layers[-1][:2], ACTIVATIONS[type(module)])
+        else:
+            return None
+    return layers
+
+
+class _MLP(th.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
-        ctx.save_for_backward(inputs, weight)
-        return th.from_numpy(dense.linear_forward(*_arrays(inputs, weight, bias)))
+    def forward(ctx: Any, activations: list[int], *tensors: th.Tensor) -> th.Tensor:
+        values, *parameters = arrays(*tensors)
+        ctx.layers = []
+        for weight, bias, activation in zip(parameters[::2], parameters[1::2], activations, strict=True):
+            inputs, values = values, dense.linear_forward(values, weight, bias, activation)
+            ctx.layers.append((inputs, values, weight, activation))
+        return th.from_numpy(values)
 
     @staticmethod
     @th.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: th.Tensor) -> Any:
-        return tuple(map(th.from_numpy, dense.linear_backward(*_arrays(grad, *ctx.saved_tensors))))
+    def backward(ctx: Any, output_grad: th.Tensor) -> Any:
+        grads = arrays(output_grad)
+        for layer in reversed(ctx.layers):
+            grads[:1] = dense.linear_backward(grads[0], *layer)
+        return None, *map(th.from_numpy, grads)
 
 
-class Linear(nn.Linear):
-    """``nn.Linear``, through the kernel where that is faster."""
-
-    def forward(self, input: th.Tensor) -> th.Tensor:
-        if suits(input, self.in_features) and input.dim() == 2:
-            rows = len(input)
-            if rows >= MIN_ROWS and rows * self.in_features * self.out_features >= MIN_WORK:
-                return _Linear.apply(input, self.weight, self.bias)
-        return F.linear(input, self.weight, self.bias)
-
-
-def speed_up_linear_layers(*networks: nn.Module) -> None:
-    """Turn the plain linear layers of these networks into ``Linear``."""
-    for network in networks:
-        for module in network.modules():
-            if type(module) is nn.Linear and module.bias is not None:
-                module.__class__ = Linear
+def mlp(modules: Iterable[nn.Module], inputs: th.Tensor) -> th.Tensor:
+    """Apply modules in turn to (batch, size) inputs: as one operation, if they are linear layers, tanh and ReLU."""
+    # For a few rows, handing the weights to a kernel takes longer than torch does.
+    layers = mlp_layers(modules) if suits(inputs) and len(inputs) >= 16 else None
+    if layers:
+        return _MLP.apply([layer[2] for layer in layers], inputs, *(part for layer in layers for part in layer[:2]))
+    for module in modules:
+        inputs = module(inputs)
+    return inputs

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from sb3_ais.layout import Key, Layout, Leaf
 from sb3_ais.losses import categorical_score, mixture_score, reward_loss
+from sb3_ais.networks import fast
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
 
 #: The narrowest Gaussian, in deviations of the data. It keeps the log score, and its gradient, bounded.
@@ -119,7 +120,7 @@ def _head(input_dim: int, hidden_size: int, output_dim: int) -> nn.Sequential:
     # Start at the law that knows nothing, so that any fall of the loss is something learnt.
     output.weight.data *= 0.1
     output.bias.data.zero_()
-    return nn.Sequential(nn.Linear(input_dim, hidden_size), nn.ReLU(inplace=True), output)
+    return nn.Sequential(nn.Linear(input_dim, hidden_size), nn.ReLU(), output)
 
 
 class AISHeads(nn.Module):
@@ -147,7 +148,7 @@ class AISHeads(nn.Module):
         self.transition = _head(input_dim, hidden_size, sum(self.widths))
 
     def _laws(self, inputs: th.Tensor) -> Any:
-        parameters = self.transition(inputs)
+        parameters = fast.mlp(self.transition, inputs)
         return zip(self.laws, [parameters] if len(self.widths) == 1 else parameters.split(self.widths, 1), strict=True)
 
     def observe(self, observation: Any, rewards: th.Tensor) -> None:
@@ -158,7 +159,7 @@ class AISHeads(nn.Module):
 
     def reward_loss(self, inputs: th.Tensor, rewards: th.Tensor) -> th.Tensor:
         """The squared error of the predicted reward, in units of a typical reward."""
-        return reward_loss(self.reward(inputs), self.reward_standardiser(rewards[:, None]))
+        return reward_loss(fast.mlp(self.reward, inputs), self.reward_standardiser(rewards[:, None]))
 
     def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any) -> th.Tensor:
         """The mean score per entry, with equal weight for each array of the observation."""
@@ -167,5 +168,5 @@ class AISHeads(nn.Module):
 
     def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, dict[Key, dict[str, th.Tensor]]]:
         """The expected reward, and the law of each array of the next observation, in the env's units."""
-        reward = self.reward_standardiser.restore(self.reward(inputs))[:, 0]
+        reward = self.reward_standardiser.restore(fast.mlp(self.reward, inputs))[:, 0]
         return reward, {law.leaf.key: law.describe(parameters) for law, parameters in self._laws(inputs)}

@@ -34,8 +34,9 @@ class OneHot(nn.Module):
 class _SumRows(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: th.Tensor, ids: np.ndarray, layer: "OneHotLinear") -> th.Tensor:
-        ctx.ids, ctx.layer = ids, layer
-        return layer.sum_rows(table, ids)
+        out = np.zeros((len(ids), table.shape[1]), np.float32)
+        ctx.ids, ctx.layer = layer.add_rows(table.detach().numpy(), ids, out), layer
+        return th.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:  # type: ignore[override]
@@ -72,25 +73,25 @@ class OneHotLinear(nn.Module):
 
     def forward(self, ids: th.Tensor) -> th.Tensor:
         table = self.table
-        if not fast.suits(table):
-            return self.dense(ids)
-        flat = ids.numpy().reshape(len(ids), -1)
-        if flat.dtype != np.uint8:
-            flat = flat.astype(np.int64, copy=False)
-        return _SumRows.apply(table, flat, self) if th.is_grad_enabled() else self.sum_rows(table, flat)
+        return _SumRows.apply(table, ids.numpy(), self) if fast.suits(table) else self.dense(ids)
 
     def dense(self, ids: th.Tensor) -> th.Tensor:
         """The same as a matrix product, for accelerators and export."""
         return (self.one_hot(ids) * self.kept) @ self.table
 
-    def sum_rows(self, table: th.Tensor, ids: np.ndarray) -> th.Tensor:
+    def add_rows(self, table: np.ndarray, ids: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Add the layer's output to ``out``. Return the ids as the kernels take them."""
         leaf = self.leaf
-        out = np.zeros((len(ids), table.shape[1]), np.float32)
-        entry = sum_rows(table.detach().numpy(), ids, leaf.first, leaf.counts, self.starts, self.skipped, out)
+        ids = ids.reshape(len(ids), -1)
+        if ids.dtype != np.uint8:
+            ids = ids.astype(np.int64, copy=False)
+        if ids.shape[1] != len(leaf.counts):
+            raise ValueError(f"The {leaf.name} has {ids.shape[1]} entries; expected {len(leaf.counts)}.")
+        entry = sum_rows(table, ids, leaf.first, leaf.counts, self.starts, self.skipped, out)
         if entry >= 0:
             low = leaf.first[entry]
             raise ValueError(
                 f"Entry {entry} of the {leaf.name} is outside its space, which runs from {low} to "
                 f"{low + leaf.counts[entry] - 1}. Fix the env's observation_space."
             )
-        return th.from_numpy(out)
+        return ids

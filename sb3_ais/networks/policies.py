@@ -47,6 +47,8 @@ class AISPolicy(AISNetworks):
 
     def masks_for(self, arrays: Arrays, action_masks: Any, n_envs: int) -> np.ndarray | None:
         """Combine and check the masks that were passed and those that the observation holds."""
+        if action_masks is None and ACTION_MASK not in arrays:
+            return None
         sources = [masks for masks in (action_masks, arrays.get(ACTION_MASK)) if masks is not None]
         if not isinstance(self.actions, DiscreteActions):
             if action_masks is not None:
@@ -55,7 +57,7 @@ class AISPolicy(AISNetworks):
         checked = [self.actions.check_masks(masks, n_envs) for masks in sources]
         if len(checked) == 2:
             return self.actions.check_masks(checked[0] & checked[1], n_envs)
-        return checked[0] if checked else None
+        return checked[0]
 
     def read_request(self, observation: Any, state: Any, episode_start: Any, action_masks: Any) -> Request:
         """Check the arguments of ``predict``, and erase the state where an episode starts."""

@@ -22,6 +22,7 @@ DEPTH = 128
 
 compiled = njit(cache=True, error_model="numpy", fastmath={"contract", "arcp", "nsz", "reassoc"})
 F = np.float32
+IDENTITY, TANH, RELU = range(3)
 
 
 def _make_tile(n_rows: int, lanes: int) -> Any:
@@ -182,14 +183,42 @@ def _column_sums(matrix: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def linear_forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """``inputs @ weight.T + bias``, as in torch."""
-    return _affine(inputs, _transposed(weight), bias)
+def linear_forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: int) -> np.ndarray:
+    """``activation(inputs @ weight.T + bias)``, with the weight as torch holds it."""
+    if inputs.shape[1] != weight.shape[1]:
+        raise ValueError("The inputs do not fit the linear layer.")
+    if len(inputs) >= 16 and len(weight) >= NARROW:
+        out = _affine(inputs, _transposed(weight), bias)
+    else:
+        out = _empty(len(inputs), len(weight))
+        for row in range(len(inputs)):
+            for unit in range(len(weight)):
+                total = bias[unit]
+                for term in range(inputs.shape[1]):
+                    total += inputs[row, term] * weight[unit, term]
+                out[row, unit] = total
+    flat = out.reshape(-1)
+    if activation == TANH:
+        for index in range(len(flat)):
+            flat[index] = _tanh(flat[index])
+    elif activation == RELU:
+        for index in range(len(flat)):
+            flat[index] = F(0) if flat[index] < 0 else flat[index]
+    return out
 
 
 @compiled
-def linear_backward(grad: np.ndarray, inputs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+def linear_backward(
+    grad: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, weight: np.ndarray, activation: int
+) -> tuple[np.ndarray, ...]:
     """The gradients of the inputs, the weight and the bias."""
+    if activation != IDENTITY:
+        after, values = grad.reshape(-1), outputs.reshape(-1)
+        grad = _empty(len(grad), len(weight))
+        before = grad.reshape(-1)
+        for index in range(len(before)):
+            value = values[index]
+            before[index] = after[index] * (F(1) - value * value if activation == TANH else F(value > 0))
     return _product(grad, False, weight), _product(grad, True, inputs), _column_sums(grad)
 
 

@@ -1,4 +1,4 @@
-"""Compiled loops for ``OneHotLinear``."""
+"""Compiled loops of the observation encoder."""
 
 import numpy as np
 from numba import njit
@@ -41,3 +41,16 @@ def spread_rows(
                 row = table[starts[entry] + category]
                 for column in range(len(source)):
                     row[column] += source[column]
+
+
+@njit(cache=True, fastmath={"contract", "reassoc"})
+def norm_relu(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> None:
+    """LayerNorm, then ReLU, in place."""
+    for index in range(len(rows)):
+        row = rows[index]
+        mean, square = np.float32(row.sum() / len(row)), np.float32(0)
+        for column in range(len(row)):
+            square += (row[column] - mean) ** 2
+        gain = np.float32(1 / np.sqrt(square / len(row) + epsilon))
+        for column in range(len(row)):
+            row[column] = max((row[column] - mean) * gain * weight[column] + bias[column], np.float32(0))
