@@ -62,7 +62,9 @@ class FiniteVecEnv(BatchedVecEnv):
         self._uniforms: _Uniforms | None = None
         super().__init__(env_fns)
         self._games: list[Any] = [env.unwrapped for env in self.envs]
-        self._clocks = [[layer for layer in wrappers_of(env) if isinstance(layer, TimeLimit)] for env in self.envs]
+        self._clocks: list[list[Any]] = [
+            [layer for layer in wrappers_of(env) if isinstance(layer, TimeLimit)] for env in self.envs
+        ]
         self._states, self._lengths = np.zeros((2, self.num_envs), np.int64)
         self._returns = np.zeros(self.num_envs)
 

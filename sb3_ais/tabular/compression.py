@@ -1,5 +1,7 @@
 """Approximations of a POMDP: a rounded belief, coarser observations, or any finite memory of the history."""
 
+import itertools
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -10,7 +12,7 @@ from sb3_ais.tabular.belief import Belief, Branches, Filter
 from sb3_ais.tabular.bounds import AISErrors
 from sb3_ais.tabular.controller import Controller, Memory
 from sb3_ais.tabular.dynamic import chain_values, solve_mdp
-from sb3_ais.tabular.information import MAX_STATES, Law, unfold
+from sb3_ais.tabular.information import Law, unfold
 from sb3_ais.tabular.ipm import IPM, TOTAL_VARIATION
 from sb3_ais.tabular.model import MDP, POMDP
 from sb3_ais.tabular.solver import AlphaPolicy, Solution, solve
@@ -21,16 +23,23 @@ def _loss(model: POMDP, optimum: Solution | None, low: float, high: float) -> In
     return Interval(max(0.0, optimum.lower - high), max(0.0, optimum.upper - low))
 
 
-def round_belief(belief: np.ndarray, resolution: int) -> np.ndarray:
-    """The counts, summing to ``resolution``, that are nearest to ``resolution * belief`` (largest remainders)."""
-    scaled = np.round(belief * resolution, 9)
-    counts = np.floor(scaled).astype(np.int64)
-    counts[np.argsort(np.round(counts - scaled, 9), kind="stable")[: resolution - counts.sum()]] += 1
-    return counts
+def _round_beliefs(children: Branches, resolution: int) -> tuple[list[Belief], float]:
+    """Round each belief to the nearest grid point, by largest remainders. Also return the largest L1 error."""
+    owner = np.repeat(np.arange(len(children.obs)), np.diff(children.pointers))
+    exact = children.mass[: len(owner)] / children.probability[owner]
+    # Rounding to 9 places first lets the state's index break ties, not the noise of floating point.
+    counts, remainder = np.divmod(np.round(exact * resolution, 9), 1)
+    order = np.lexsort((-np.round(remainder, 9), owner))
+    rank = np.arange(len(owner)) - children.pointers[owner]
+    counts[order] += rank < (resolution - np.bincount(owner, counts))[owner]
+    kept = np.flatnonzero(counts)
+    states, mass, cuts = children.states[kept], counts[kept] / resolution, kept.searchsorted(children.pointers).tolist()
+    points = [Belief(states[first:last], mass[first:last]) for first, last in itertools.pairwise(cuts)]
+    return points, float(np.bincount(owner, np.abs(counts / resolution - exact)).max())
 
 
 def quantise_beliefs(
-    model: POMDP, resolution: int, optimum: Solution | None = None, max_states: int = MAX_STATES
+    model: POMDP, resolution: int, optimum: Solution | None = None, max_states: int = 20_000
 ) -> Approximation[Controller]:
     """
     Round the belief to multiples of ``1 / resolution`` after every step, and plan on the grid points that this reaches.
@@ -48,21 +57,17 @@ def quantise_beliefs(
         raise ValueError(f"The resolution must be at least 1, not {resolution}.")
     beliefs, error = Filter(model), 0.0
     # The edges of the restarts, of the start, and then of each grid point in turn
-    edges: list[list[tuple[int, int, Belief]]] = []
+    edges: list[tuple[np.ndarray, list[Belief]]] = []
+    known: dict[Belief, Belief] = {}
 
     def follow(children: Branches) -> list[Law]:
         nonlocal error
-        edges.append([])
-        laws: list[list[tuple[Belief, float]]] = [[] for _ in range(model.n_actions)]
-        for child, (a, y) in enumerate(zip(children.action.tolist(), children.obs.tolist(), strict=True)):
-            span = slice(children.pointers[child], children.pointers[child + 1])
-            exact = children.mass[span] / children.probability[child]
-            mass = round_belief(exact, resolution) / resolution
-            error = max(error, float(np.abs(mass - exact).sum()))
-            point = Belief(children.states[span][mass > 0], mass[mass > 0])
-            edges[-1].append((a, y, point))
-            laws[a].append((point, children.probability[child]))
-        return list(laws)
+        points, largest = _round_beliefs(children, resolution)
+        points, error = [known.setdefault(point, point) for point in points], max(error, largest)
+        edges.append((children.action * model.n_observations + children.obs, points))
+        pairs = list(zip(points, children.probability.tolist(), strict=True))
+        cuts = children.action.searchsorted(np.arange(model.n_actions + 1))
+        return [pairs[first:last] for first, last in itertools.pairwise(cuts)]
 
     # Rounding can rule out the true state, and so what is seen next. The filter then restarts from that sight alone.
     restarts = follow(beliefs.branch(Belief.from_dense(np.full(model.n_states, 1 / model.n_states))))
@@ -77,10 +82,9 @@ def quantise_beliefs(
 
     tables.check_size(len(edges) * model.n_actions * model.n_observations, tables.MAX_ENTRIES, "edges of the grid")
     successor = np.zeros((len(edges), model.n_actions, model.n_observations), dtype=np.int64)
-    for row, listed in enumerate(edges):
+    for row, (cells, points) in enumerate(edges):
         successor[row] = successor[0]
-        for a, y, point in listed:
-            successor[row, a, y] = grid.index[point]
+        successor[row].flat[cells] = [grid.index[point] for point in points]
     plan = grid.solve()
     controller = Controller(Memory(successor[2:], successor[1, 0]), plan.policy)
     value = controller.value(model)

@@ -42,8 +42,7 @@ class Entries:
         tables.check_size(len(self._values) + len(values), tables.MAX_ENTRIES, f"{self.what} entries")
         self.add(slots + [ANY] * len(cells), 0.0, position)
         rules = np.empty((len(values), len(self.shape)), dtype=np.intc)
-        for axis, index in enumerate((*slots, *cells)):
-            rules[:, axis] = index
+        rules[:, : len(slots)], rules[:, len(slots) :] = slots, np.transpose(cells)
         self._slots.frombytes(rules.tobytes())
         self._values.frombytes(values.tobytes())
         self._positions.extend(array("i", [position + 1]) * len(values))

@@ -149,7 +149,8 @@ def belief_mdp(
 
     def law(children: Branches, action: int, queue: Queue) -> Law:
         return [
-            ((children.belief(c), queue), children.probability[c]) for c in np.flatnonzero(children.action == action)
+            ((children.belief(c), queue), children.probability[c])
+            for c in np.flatnonzero(children.action == action).tolist()
         ]
 
     def fill(queue: Queue) -> Law:

@@ -47,12 +47,12 @@ def stack(matrices: Any, what: str) -> tuple[sparse.csr_array, int]:
     if sparse.issparse(matrices) and matrices.ndim == 2:
         check_size(matrices.nnz, MAX_ENTRIES, f"non-zero {what} probabilities")
         return sparse.csr_array(matrices, dtype=float, copy=True), 0
-    blocks = [block if sparse.issparse(block) else np.asarray(block, dtype=float) for block in matrices]
+    blocks: list[Any] = [block if sparse.issparse(block) else np.asarray(block, dtype=float) for block in matrices]
     shapes = {block.shape for block in blocks}
     if len(shapes) != 1 or blocks[0].ndim != 2:
         raise ValueError(f"`{what}` must hold one matrix per action, all of one shape, but holds {sorted(shapes)}.")
     check_counts(blocks[0].shape[0], len(blocks), blocks[0].shape[1])
-    entries = sum(block.nnz if sparse.issparse(block) else np.count_nonzero(block) for block in blocks)  # type: ignore[union-attr]
+    entries = sum(block.nnz if sparse.issparse(block) else np.count_nonzero(block) for block in blocks)
     check_size(entries, MAX_ENTRIES, f"non-zero {what} probabilities")
     return sparse.vstack([sparse.csr_array(block, dtype=float) for block in blocks], format="csr"), blocks[0].shape[0]
 

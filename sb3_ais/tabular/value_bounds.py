@@ -49,6 +49,9 @@ def informed_bound(model: POMDP, tolerance: float = 1e-9, time_limit: float = np
     seen = _bracket(
         lambda q: backup(model, q.max(axis=0)), model.reward, model.discount, tolerance, began + time_limit / 2
     )[1]
+    # A sweep cannot be interrupted, and takes about a nanosecond per outcome and action.
+    if model.transition_rows.nnz * (model.observation_rows.nnz / model.n_states) * 1e-9 > time_limit / 2:
+        return seen
     return np.minimum(seen, _bracket(step, seen, model.discount, tolerance, began + time_limit)[1])
 
 

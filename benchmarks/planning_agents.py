@@ -1,0 +1,94 @@
+"""Train each algorithm on the five small POMDPs from its YAML, certify every run, and print the table."""
+
+import argparse
+import contextlib
+import io
+import json
+import statistics
+import time
+from pathlib import Path
+
+import torch as th
+from rl_zoo3.utils import ALGOS
+
+from sb3_ais.analysis import certify
+from sb3_ais.tabular import TASKS
+from sb3_ais.zoo.launch import train_command
+
+NAMES = {"ais_ppo": "AISPPO", "ais_ac": "AISActorCritic", "ppo_lstm": "RecurrentPPO"}
+
+
+def run(algo: str, task: str, seed: int, logs: Path, configs: Path | None) -> dict:
+    env_id, folder = f"sb3_ais/{task}-v0", logs / f"{task}-{seed}"
+    flags = [
+        "--algo",
+        algo,
+        "--env",
+        env_id,
+        "--seed",
+        str(seed),
+        "-f",
+        str(folder),
+        "--eval-freq",
+        "-1",
+        "--verbose",
+        "0",
+    ]
+    if configs:
+        flags += ["--conf-file", str(configs / f"{algo}.yml")]
+    began = time.process_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        train_command(flags)
+    seconds = time.process_time() - began
+    agent = ALGOS[algo].load(max((folder / algo).glob("*/*.zip"), key=lambda path: path.stat().st_mtime))
+    record = {"algo": algo, "task": task, "seed": seed, "steps": agent.num_timesteps, "cpu_seconds": round(seconds, 1)}
+    return record | certify(agent, env_id, episodes=2000).to_dict()
+
+
+def table(records: list[dict]) -> None:
+    print(
+        "| Task | Algorithm | Median | Each seed | Controller, median | Steps | CPU s |\n|---|---|---|---|---|---|---|"
+    )
+    for task in TASKS:
+        for algo, name in NAMES.items():
+            runs = sorted((r for r in records if (r["task"], r["algo"]) == (task, algo)), key=lambda r: r["seed"])
+            if runs:
+                places = 3 if abs(runs[0]["guarantees"]["optimum"]["low"]) < 1 else 2
+                values = [r["estimates"]["value"]["mean"] for r in runs]
+                cells = [
+                    f"{statistics.median(values):.{places}f}",
+                    ", ".join(f"{value:.{places}f}" for value in values),
+                    f"{statistics.median(r['guarantees']['controller_value'] for r in runs):.{places}f}",
+                    f"{runs[0]['steps'] / 1e6:.2f}M",
+                    f"{statistics.median(r['cpu_seconds'] for r in runs):.0f}",
+                ]
+                print(f"| {task} | {name} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--algos", nargs="+", default=list(NAMES), choices=NAMES)
+    parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--configs", type=Path, help="a folder of YAMLs to use in place of the shipped ones")
+    parser.add_argument("--logs", type=Path, default=Path("logs/planning"), help="where the agents are saved")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path(__file__).parent / "results" / "planning_agents.jsonl",
+        help="one line per run; those that it holds already are not repeated",
+    )
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    records = list(map(json.loads, args.results.read_text().splitlines())) if args.results.exists() else []
+    done = {(r["algo"], r["task"], r["seed"]) for r in records}
+    for key in ((algo, task, seed) for algo in args.algos for task in args.tasks for seed in args.seeds):
+        if key not in done:
+            records.append(run(*key, args.logs, args.configs))
+            with args.results.open("a") as file:
+                print(json.dumps(records[-1]), file=file)
+    table(records)
+
+
+if __name__ == "__main__":
+    main()
