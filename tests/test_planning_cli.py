@@ -5,9 +5,13 @@ import pytest
 from pytest import approx
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ais import AISPPO, AISActorCritic
 from sb3_ais import tabular as tb
+from sb3_ais.analysis import certify
+from sb3_ais.envs import PreviousReward
 from sb3_ais.planning_cli import certify_command, solve_command
 from sb3_ais.tabular.report import span
 
@@ -71,3 +75,21 @@ def test_bad_paths_are_named(guess, tmp_path):
         solve_command(["Tiger", "-o", str(tmp_path)])
     with pytest.raises(ValueError, match="not an agent"):
         certify_command([guess, "--env", "Tiger"])
+
+
+def test_certify_uses_the_statistics_that_the_zoo_saved(tmp_path, capsys):
+    env = VecNormalize(
+        make_vec_env("sb3_ais/Tiger-v0", wrapper_class=PreviousReward), norm_obs_keys=["previous_reward"]
+    )
+    env.obs_rms["previous_reward"].mean += 50
+    agent = PPO("MultiInputPolicy", env, seed=0, policy_kwargs={"ortho_init": False})
+    agent.save(tmp_path / "agent")
+    values = []
+    for _ in range(2):
+        certify_command([str(tmp_path / "agent.zip"), "--env", "Tiger", "--episodes", "5", "--json"])
+        values.append(json.loads(capsys.readouterr().out)["estimates"]["value"]["mean"])
+        (tmp_path / "task").mkdir(exist_ok=True)
+        (tmp_path / "task" / "config.yml").touch()
+        env.save(tmp_path / "task" / "vecnormalize.pkl")
+    assert values[1] == approx(certify(agent, episodes=5).value.mean)
+    assert values[0] != approx(values[1])

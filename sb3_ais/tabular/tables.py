@@ -53,7 +53,7 @@ def stack(matrices: Any, what: str) -> tuple[sparse.csr_array, int]:
         raise ValueError(f"`{what}` must hold one matrix per action, all of one shape, but holds {sorted(shapes)}.")
     check_counts(blocks[0].shape[0], len(blocks), blocks[0].shape[1])
     entries = sum(block.nnz if sparse.issparse(block) else np.count_nonzero(block) for block in blocks)
-    check_size(entries, MAX_ENTRIES, f"non-zero {what} probabilities")
+    check_size(int(entries), MAX_ENTRIES, f"non-zero {what} probabilities")
     return sparse.vstack([sparse.csr_array(block, dtype=float) for block in blocks], format="csr"), blocks[0].shape[0]
 
 
