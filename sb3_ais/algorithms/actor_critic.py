@@ -70,6 +70,7 @@ class AISActorCritic(AISAlgorithm):
         transition_share: float = 1.0,
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
+        barrier_coef: float = 0.0,
     ):
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.critic_learning_rate = arguments.pop("critic_learning_rate")
@@ -117,4 +118,6 @@ class AISActorCritic(AISAlgorithm):
         actor_loss = -(batch.advantages * batch.log_probs).mean()
         if self.monte_carlo:
             return actor_loss, th.zeros_like(actor_loss)
-        return actor_loss, (F.mse_loss(batch.action_values, batch.returns) + F.mse_loss(batch.values, batch.returns)) / 2
+        return actor_loss, (
+            F.mse_loss(batch.action_values, batch.returns) + F.mse_loss(batch.values, batch.returns)
+        ) / 2

@@ -93,7 +93,9 @@ class SequenceBuffer:
     def store_terminal(self, step: int, env: int, observation: Any) -> int:
         """Store an episode's last observation, which the VecEnv's reset has replaced. Return the step's row."""
         row = step * self.n_envs + env
-        self._terminal[row] = {leaf.key: np.array(leaf.of(observation), leaf.space.dtype) for leaf in self.layout.leaves}
+        self._terminal[row] = {
+            leaf.key: np.array(leaf.of(observation), leaf.space.dtype) for leaf in self.layout.leaves
+        }
         return row
 
     def take(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:

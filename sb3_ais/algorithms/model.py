@@ -60,6 +60,7 @@ class AISModel(OnPolicyAlgorithm):
         ais_lambda: float,
         ipm: str,
         transition_share: float,
+        barrier_coef: float,
         _init_setup_model: bool,
         **kwargs: Any,
     ):
@@ -76,6 +77,7 @@ class AISModel(OnPolicyAlgorithm):
         self.batch_size, self.bptt_steps = batch_size, bptt_steps
         self.normalize_advantage, self.normalize_value = normalize_advantage, normalize_value
         self.ais_coef, self.ais_lambda, self.ipm, self.transition_share = ais_coef, ais_lambda, ipm, transition_share
+        self.barrier_coef = barrier_coef
         self._format = {"algorithm": self.algorithm_name, "version": FORMAT_VERSION}
         self._id_counts = {} if self.env is None else find_id_counts(self.env)
         self._trained_with_masks = False
@@ -97,7 +99,7 @@ class AISModel(OnPolicyAlgorithm):
     def _check_settings(self) -> None:
         """Check and convert the arguments. This runs after ``load`` has applied its overrides too."""
         check_ipm(self.ipm)
-        for name in ("ais_coef", "ent_coef", "vf_coef"):
+        for name in ("ais_coef", "ent_coef", "vf_coef", "barrier_coef"):
             setattr(self, name, settings.number(name, getattr(self, name)))
         for name in ("ais_lambda", "gamma", "gae_lambda", "transition_share"):
             setattr(self, name, settings.number(name, getattr(self, name), high=1.0))
@@ -105,6 +107,8 @@ class AISModel(OnPolicyAlgorithm):
             setattr(self, name, settings.flag(name, getattr(self, name)))
         if self.transition_share == 0:
             raise ValueError("transition_share must be above 0. To drop the transition loss, set ais_lambda=1.")
+        if self.barrier_coef and isinstance(self.action_space, gym.spaces.Box):
+            raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
         if self.max_grad_norm != float("inf"):
             self.max_grad_norm = settings.number("max_grad_norm", self.max_grad_norm)
         self.lr_schedule = settings.schedule("learning_rate", self.learning_rate)

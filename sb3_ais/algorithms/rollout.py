@@ -153,7 +153,7 @@ class _Scorer:
         steps = slice(self.done, self.done + len(self.summaries))
         fields = {name: self.model._tensor(field[steps]).flatten(0, 1) for name, field in buffer.fields.items()}
         z, critic = (self.model._tensor(np.concatenate(parts)) for parts in zip(*self.summaries, strict=True))
-        log_probs, _ = policy.score(z, fields["actions"], fields.get("action_masks"))
+        log_probs = policy.score(z, fields["actions"], fields.get("action_masks")).log_prob
         values, action_values = policy.appraise(critic, policy.actions.encode(fields["actions"]))
         for store, result in (
             (buffer.log_probs, log_probs),

@@ -85,7 +85,9 @@ class AISAlgorithm(RolloutLoop):
         history["loss"] = history["loss"][-1:]
         for name, values in history.items():
             self.logger.record(f"train/{name}", float(np.mean(values)))
-        self.logger.record("train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel()))
+        self.logger.record(
+            "train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel())
+        )
         if hasattr(policy, "log_std"):
             self.logger.record("train/std", policy.log_std.exp().mean().item())
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -111,7 +113,9 @@ class AISAlgorithm(RolloutLoop):
         actions = take(buffer.actions)
         codes = policy.actions.encode(actions)
         starts = take(buffer.episode_starts).view(minibatch.rows.shape)
-        summary = policy.unroll(policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts)
+        summary = policy.unroll(
+            policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts
+        )
         if minibatch.real is not None:
             rows, real = rows[minibatch.real], self._tensor(minibatch.real)
             summary, actions, codes = Summary(summary.z[real], summary.critic[real]), actions[real], codes[real]
@@ -120,26 +124,28 @@ class AISAlgorithm(RolloutLoop):
         if self.stop_gradient:
             z, critic = z.detach(), critic.detach() if policy.critic_layout == "trains" else critic
         masks = take(buffer.fields["action_masks"]) if "action_masks" in buffer.fields else None
-        log_probs, entropy = policy.score(z, actions, masks)
+        score = policy.score(z, actions, masks)
         advantages = buffer.take(buffer.advantages, rows)
         if self.normalize_advantage and len(rows) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8 * policy.value_scale.item())
         batch = Evaluation(
-            log_probs,
+            score.log_prob,
             *policy.appraise(critic, codes),
             take(buffer.log_probs),
             take(buffer.values),
             take(buffer.returns),
             self._tensor(advantages),
         )
-        log_ratio = (log_probs.detach() - batch.old_log_probs).cpu().numpy()
+        log_ratio = (score.log_prob.detach() - batch.old_log_probs).cpu().numpy()
         logs = {"approx_kl": float((np.expm1(log_ratio) - log_ratio).mean())}
         actor_loss, critic_loss = self._objective(batch, logs)
         terms = {
             "policy_gradient_loss": (1.0, actor_loss),
             "value_loss": (self.vf_coef / policy.value_scale.item() ** 2, critic_loss),
-            "entropy_loss": (self.ent_coef, -entropy.mean()),
+            "entropy_loss": (self.ent_coef, -score.entropy.mean()),
         }
+        if self.barrier_coef:
+            terms["barrier_loss"] = self.barrier_coef, score.barrier()
         if self.ais_coef:
             terms |= self._ais_terms(th.cat([summary.z, codes], 1), rows)
         logs |= {name: term.item() for name, (_, term) in terms.items()}
@@ -158,7 +164,9 @@ class AISAlgorithm(RolloutLoop):
             # Every step has a transition to learn from, so a sample will do. Rewards can be rare, and all are used.
             sample = self._rng.permutation(len(rows))[: math.ceil(self.transition_share * len(rows))]
             inputs, rows = inputs.index_select(0, self._tensor(sample)), rows[sample]
-        transition_loss = heads.transition_loss(self.ipm, inputs, self.policy.tensors(buffer.next_observations_at(rows)))
+        transition_loss = heads.transition_loss(
+            self.ipm, inputs, self.policy.tensors(buffer.next_observations_at(rows))
+        )
         return {
             "ais_reward_loss": (self.ais_coef * self.ais_lambda, reward_loss),
             "ais_transition_loss": (self.ais_coef * (1 - self.ais_lambda), transition_loss),

@@ -6,11 +6,11 @@ from sb3_ais._lazy import lazy_names
 
 if TYPE_CHECKING:
     from sb3_ais.analysis.certificate import certify
-    from sb3_ais.analysis.episode import draw_predictions
+    from sb3_ais.analysis.episode import draw_predictions, record_gif
     from sb3_ais.analysis.export import export_onnx
     from sb3_ais.analysis.insight import Insight, inspect
 
-__all__ = ["Insight", "certify", "draw_predictions", "export_onnx", "inspect"]
+__all__ = ["Insight", "certify", "draw_predictions", "export_onnx", "inspect", "record_gif"]
 __getattr__ = lazy_names(
     __name__,
     {
@@ -19,5 +19,6 @@ __getattr__ = lazy_names(
         "draw_predictions": "episode",
         "export_onnx": "export",
         "inspect": "insight",
+        "record_gif": "episode",
     },
 )

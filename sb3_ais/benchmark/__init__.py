@@ -1,0 +1,1 @@
+"""Running a sweep from the YAMLs, and summarising and drawing its results."""

@@ -79,6 +79,8 @@ class MiniGridSpace(spaces.MultiDiscrete):
         self.n_constant = len(mission_counts)
         counts = [*CELL_COUNTS * (width * height), 4, *mission_counts]
         super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)
+        # SB3 sums these in their own dtype, where bytes would overflow.
+        self.nvec = self.nvec.astype(np.int64)
 
     def encode(self, observation: Any) -> Any:
         """Flatten a raw observation; pass a flat one through."""

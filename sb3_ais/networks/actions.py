@@ -1,7 +1,7 @@
 """Each kind of action space: how its actions enter a network, reach the env, and are drawn when discrete."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -12,6 +12,30 @@ from sb3_ais.networks.one_hot import OneHot
 
 #: The logit of a masked action. It is finite, so that its probability times its logarithm is 0 and not NaN.
 MASKED = -1e30
+
+
+class Score(NamedTuple):
+    """
+    How a policy rates a batch of actions.
+
+    :param log_prob: Of each action, (batch,)
+    :param entropy: Of each action's law, or an estimate of it, (batch,)
+    :param options: The log-probability of every option of discrete choices, (batch, choices, options)
+    """
+
+    log_prob: th.Tensor
+    entropy: th.Tensor
+    options: th.Tensor | None = None
+
+    def barrier(self) -> th.Tensor:
+        """
+        The mean of -log π over the allowed options (Agarwal, Kakade, Lee and Mahajan, JMLR 2021).
+
+        Its pull on an action stays as the probability nears 0, where the pull of the entropy vanishes.
+        """
+        assert self.options is not None
+        allowed = self.options > MASKED / 2
+        return -(self.options * allowed).sum() / allowed.sum()
 
 
 class Actions(nn.Module, ABC):
@@ -125,11 +149,11 @@ class DiscreteActions(Actions):
             logits = logits - noise.log_()
         return logits.argmax(-1)
 
-    def score(self, outputs: th.Tensor, masks: th.Tensor | None, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """Return the log-probability of each action and the entropy of its law, both (batch,)."""
+    def score(self, outputs: th.Tensor, masks: th.Tensor | None, actions: th.Tensor) -> Score:
+        """Score each action, and the law that it was drawn from."""
         log_probs = self.options(outputs, masks).log_softmax(-1).view(len(outputs), len(self.counts), -1)
         taken = log_probs.gather(2, actions.long().view(len(outputs), -1, 1))
-        return taken.sum((1, 2)), -(log_probs.exp() * log_probs).sum((1, 2))
+        return Score(taken.sum((1, 2)), -(log_probs.exp() * log_probs).sum((1, 2)), log_probs)
 
 
 class MultiDiscreteActions(DiscreteActions):

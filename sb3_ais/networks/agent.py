@@ -13,7 +13,7 @@ from torch import nn
 
 from sb3_ais.layout import Arrays, Key, Layout
 from sb3_ais.networks import fast
-from sb3_ais.networks.actions import DiscreteActions, make_actions
+from sb3_ais.networks.actions import DiscreteActions, Score, make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.extractor import AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
@@ -254,14 +254,14 @@ class AISNetworks(ActorCriticPolicy):
                 outputs = outputs.addcmul(th.empty_like(outputs).normal_(generator=generator), self.log_std.exp())
         return outputs.tanh() if self.squash_output else outputs
 
-    def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
-        """Return the log-probability of each action, and the policy's entropy or an estimate of it."""
+    def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> Score:
+        """Score each action, and the law that it was drawn from."""
         modules = self.actor_modules()
         if isinstance(self.actions, DiscreteActions):
             return self.actions.score(fast.mlp(modules, z), masks, actions)
         distribution = self._get_action_dist_from_latent(fast.mlp(modules[:-1], z))
         log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
-        return log_prob, -log_prob if entropy is None else entropy
+        return Score(log_prob, -log_prob if entropy is None else entropy)
 
     def appraise(self, critic: th.Tensor, action_codes: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return V(z) and Q(z, a), each (batch,), in the units of the reward. Q is V if either lacks the action."""

@@ -70,7 +70,9 @@ class CategoricalLaw(Law):
         return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean()
 
     def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
-        groups = [F.pad(logits.softmax(1).mT, (0, self.sizes[-1] - logits.shape[1])) for logits in self._groups(parameters)]
+        groups = [
+            F.pad(logits.softmax(1).mT, (0, self.sizes[-1] - logits.shape[1])) for logits in self._groups(parameters)
+        ]
         return {"probs": th.cat(groups, 1)[:, self.order.argsort()]}
 
 
@@ -112,7 +114,11 @@ class MixtureLaw(Law):
     def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
         logits, mean, std = self._mixture(parameters)
         standardiser = self.standardiser
-        return {"weights": logits.softmax(1).mT, "means": standardiser.restore(mean).mT, "stds": (std / standardiser.gain).mT}
+        return {
+            "weights": logits.softmax(1).mT,
+            "means": standardiser.restore(mean).mT,
+            "stds": (std / standardiser.gain).mT,
+        }
 
 
 def _head(input_dim: int, hidden_size: int, output_dim: int) -> nn.Sequential:

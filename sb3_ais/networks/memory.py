@@ -211,7 +211,9 @@ class GatedMemory(Memory):
     def _run(self, inputs: th.Tensor, state: th.Tensor, starts: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         after: list[th.Tensor] = []
         layer: Any
-        for layer, part in zip(self.layers, state.chunk(self.n_layers, 1) if self.n_layers > 1 else [state], strict=True):
+        for layer, part in zip(
+            self.layers, state.chunk(self.n_layers, 1) if self.n_layers > 1 else [state], strict=True
+        ):
             if after and self.dropout:
                 inputs = F.dropout(inputs, self.dropout, self.training)
             inputs, part = layer.step(inputs, part) if starts is None else layer(inputs, part, starts)

@@ -135,8 +135,10 @@ class AISPolicy(AISNetworks):
         arrays, batched = self.layout.as_batch(observation)
         return self.tensors(arrays), batched
 
-    def _masks_in(self, obs: Any) -> th.Tensor | None:
-        return obs[ACTION_MASK].bool() if isinstance(obs, dict) and ACTION_MASK in obs else None
+    def masks_in(self, obs: Any) -> th.Tensor | None:
+        """The action masks in a batch of observations, if it holds any."""
+        discrete = isinstance(self.actions, DiscreteActions)
+        return obs[ACTION_MASK].bool() if isinstance(obs, dict) and ACTION_MASK in obs and discrete else None
 
     def _step_from(self, obs: Any, states: Any, episode_starts: th.Tensor) -> tuple[Summary, list[th.Tensor]]:
         state = self.as_state(states, len(self.layout.leaves[0].of(obs)))
@@ -147,8 +149,8 @@ class AISPolicy(AISNetworks):
     ) -> tuple[th.Tensor, th.Tensor, th.Tensor, tuple[th.Tensor]]:
         """Take one step. Return the actions, their values (n_envs, 1), their log-probabilities and the next state."""
         summary, memories = self._step_from(obs, lstm_states, episode_starts)
-        actions = self.choose(summary.z, self._masks_in(obs), deterministic)
-        log_prob, _ = self.score(summary.z, actions.detach(), self._masks_in(obs))
+        actions = self.choose(summary.z, self.masks_in(obs), deterministic)
+        log_prob = self.score(summary.z, actions.detach(), self.masks_in(obs)).log_prob
         return actions, self.appraise(summary.critic)[0][:, None], log_prob, (self.next_state(memories, actions),)
 
     def get_distribution(  # type: ignore[override]
@@ -160,7 +162,7 @@ class AISPolicy(AISNetworks):
         That state remembers the likeliest action. If you take another, pass the state through ``with_action``.
         """
         summary, memories = self._step_from(obs, lstm_states, episode_starts)
-        state = self.next_state(memories, self.choose(summary.z, self._masks_in(obs), deterministic=True))
+        state = self.next_state(memories, self.choose(summary.z, self.masks_in(obs), deterministic=True))
         return self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(summary.z)), (state,)
 
     def predict_values(self, obs: Any, lstm_states: Any, episode_starts: th.Tensor) -> th.Tensor:  # type: ignore[override]
@@ -182,7 +184,7 @@ class AISPolicy(AISNetworks):
         obs = self.layout.join({key: values[order] for key, values in self.layout.split(obs).items()})
         starts = episode_starts.bool().flatten()[order].view(-1, len(state))
         summary = self.unroll(obs, self.actions.encode(actions[order]), state, starts)
-        log_prob, entropy = self.score(summary.z, actions[order], self._masks_in(obs))
+        log_prob, entropy, _ = self.score(summary.z, actions[order], self.masks_in(obs))
         back = order.argsort()
         return self.appraise(summary.critic)[0][back, None], log_prob[back], entropy[back]
 

@@ -20,9 +20,14 @@ def _peek(argv: list[str]) -> argparse.Namespace:
     return parser.parse_known_args(argv)[0]
 
 
-def _run(script: Callable[[], None], argv: list[str]) -> None:
+def register_extra_envs() -> None:
+    """Register POPGym's ids, which our YAMLs name, if it is installed."""
     with suppress(ImportError):
-        import popgym  # noqa: F401  (registers the ids that our YAMLs name)
+        import popgym  # noqa: F401
+
+
+def _run(script: Callable[[], None], argv: list[str]) -> None:
+    register_extra_envs()
     before = sys.argv
     sys.argv = [f"sb3-ais {script.__name__}", *argv]
     try:

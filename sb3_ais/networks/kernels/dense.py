@@ -53,7 +53,9 @@ def _make_tile(n_rows: int, lanes: int) -> Any:
                     spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
                     builder.store(builder.call(multiply_add, [spread, right, builder.load(total)]), total)
             for row, total in zip(rows, sums, strict=True):
-                builder.store(builder.load(total), builder.inttoptr(offset(c, c_row, row), vector.as_pointer()), align=4)
+                builder.store(
+                    builder.load(total), builder.inttoptr(offset(c, c_row, row), vector.as_pointer()), align=4
+                )
 
         return types.void(*[types.int64] * 8), generate
 

@@ -1,0 +1,101 @@
+"""Learning curves and a summary table. The statistics are those of Agarwal et al. (NeurIPS 2021), from SciPy."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from scipy import stats
+
+AXES = {"steps": "environment steps", "seconds": "seconds on one core"}
+
+
+def interquartile_mean(samples: np.ndarray) -> tuple[Any, Any, Any]:
+    """The mean of the middle half along the first axis, and the ends of its 95% percentile bootstrap interval."""
+
+    def statistic(values: np.ndarray, axis: int) -> Any:
+        return stats.trim_mean(values, 0.25, axis=axis)
+
+    centre = statistic(samples, 0)
+    if len(samples) < 2:
+        return centre, centre, centre
+    rng = np.random.default_rng(0)
+    low, high = stats.bootstrap(
+        (samples,), statistic, n_resamples=2000, method="percentile", rng=rng
+    ).confidence_interval
+    return centre, low, high
+
+
+def task_name(env: str) -> str:
+    return re.sub(r"^(MiniGrid-|popgym-|sb3_ais/)|-v0$", "", env)
+
+
+def _median_to_target(runs: pd.DataFrame, column: str, unit: float, digits: int) -> str:
+    """A run that never got there counts with all that it had, which can make the median a lower bound."""
+    reached = runs[f"{column}_to_target"]
+    median = reached.fillna(runs[column]).median()
+    return f"{'' if median == reached.fillna(math.inf).median() else '> '}{median / unit:,.{digits}f}"
+
+
+def summary_table(results: pd.DataFrame) -> str:
+    """A Markdown table with one row per task and arm."""
+    lines = [
+        "| Task | Run | Reached target | Median steps to it | Median seconds to it | Final return, IQM [95% CI] | After |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    for env, task in results.groupby("env", sort=False):
+        for label, runs in task.groupby("label"):
+            good = runs[runs["error"] == ""]
+            failed = f", {len(runs) - len(good)} failed" if len(good) < len(runs) else ""
+            cells = [re.sub(r"([\\|*<\[`&])", r"\\\1", text) for text in (task_name(str(env)), str(label))]
+            cells.append(f"{good['steps_to_target'].count()}/{len(runs)}{failed}")
+            if len(good):
+                centre, low, high = interquartile_mean(good["final_return"].to_numpy())
+                cells += [
+                    _median_to_target(good, "steps", 1000, 0) + "k",
+                    _median_to_target(good, "seconds", 1, 1),
+                    f"{centre:.3f}" + (f" [{low:.3f}, {high:.3f}]" if len(good) > 1 else ""),
+                    f"{good['steps'].median() / 1000:,.0f}k",
+                ]
+            lines.append(f"| {' | '.join(cells + [''] * (7 - len(cells)))} |")
+    return "\n".join(lines) + "\n"
+
+
+def _draw_band(axes: Any, runs: pd.DataFrame, against: str, colour: str) -> None:
+    curves = [
+        (x[~np.isnan(y)], y[~np.isnan(y)]) for x, y in zip(runs[f"curve_{against}"], runs["curve_return"], strict=True)
+    ]
+    curves = [(x, y) for x, y in curves if len(x)]
+    if curves:
+        # Only where every seed has data: nothing is extrapolated, and no seed drops out of the band.
+        grid = np.linspace(max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves), 100)
+        centre, low, high = interquartile_mean(np.array([np.interp(grid, x, y) for x, y in curves]))
+        axes.plot(grid, centre, color=colour)
+        axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+@matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
+def draw_curves(results: pd.DataFrame, against: str, path: Path) -> None:
+    """Draw one panel per task, with the interquartile mean of the training return against steps or seconds."""
+    results = results[results["error"] == ""]
+    colours = {label: f"C{index}" for index, label in enumerate(sorted(set(results["label"])))}
+    tasks = results.groupby("env", sort=False)
+    columns = min(tasks.ngroups, 4 if tasks.ngroups <= 12 else 5)
+    rows = math.ceil(tasks.ngroups / columns)
+    figure = Figure(figsize=(max(6, 3 * columns), 2.3 * rows + 0.9), layout="constrained")
+    for index, (env, task) in enumerate(tasks):
+        axes = figure.add_subplot(rows, columns, index + 1, title=task_name(str(env)))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.25)
+        for label, runs in task.groupby("label"):
+            _draw_band(axes, runs, against, colours[label])
+    handles = [figure.axes[0].plot([], color=colour)[0] for colour in colours.values()]
+    figure.legend(handles, list(colours), loc="outside upper center", ncols=min(len(colours), 6), frameon=False)
+    figure.supxlabel(AXES[against])
+    figure.supylabel("training return")
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,138 @@
+"""One run of a sweep, built by the zoo's own machinery."""
+
+import argparse
+import contextlib
+import io
+import math
+import tempfile
+import threading
+import time
+from collections import deque
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import sync_envs_normalization
+
+from sb3_ais.benchmark.plan import Protocol, Run
+from sb3_ais.zoo.launch import register_extra_envs
+
+PACKAGES = ("sb3_ais", "stable_baselines3", "sb3_contrib", "torch", "gymnasium", "minigrid")
+#: A stored curve has between half this many points and this many.
+CURVE_POINTS = 48
+#: Added to the seed for the final evaluation, so that its levels are new
+EVAL_SEED_OFFSET = 1_000_000
+
+# Runs share the process's random generators and standard output, so a Dask worker's threads must take turns.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class LearningCurve(BaseCallback):
+    """
+    Follow the mean return of the latest training episodes, as their monitors report it: with no bonus.
+
+    :param protocol: What to measure, and when to stop
+    """
+
+    def __init__(self, protocol: Protocol):
+        super().__init__()
+        self.protocol = protocol
+        self.returns: deque[float] = deque(maxlen=protocol.window)
+        #: Steps, seconds and return
+        self.points: list[tuple[int, float, float]] = []
+        #: Steps and seconds at which the target was first reached
+        self.reached: tuple[int, float] | None = None
+
+    def _on_training_start(self) -> None:
+        self._start, self._interval = time.perf_counter(), 1
+
+    def _point(self) -> tuple[int, float, float]:
+        mean = sum(self.returns) / len(self.returns) if self.returns else math.nan
+        return self.model.num_timesteps, time.perf_counter() - self._start, mean
+
+    def _on_step(self) -> bool:
+        protocol = self.protocol
+        ended = self.locals["dones"].nonzero()[0]
+        if len(ended):
+            infos = (self.locals["infos"][index] for index in ended)
+            self.returns.extend(info["episode"]["r"] for info in infos if "episode" in info)
+            if not self.reached and len(self.returns) == protocol.window and self._point()[2] >= protocol.target:
+                self.reached = self._point()[:2]
+        if self.n_calls % self._interval == 0:
+            self.points.append(self._point())
+            if len(self.points) == CURVE_POINTS:
+                self.points, self._interval = self.points[1::2], 2 * self._interval
+        out_of_time = protocol.time_limit and time.perf_counter() - self._start > protocol.time_limit
+        return not (out_of_time or (self.reached and protocol.stop_at_target))
+
+    def _on_training_end(self) -> None:
+        self.points = [point for point in self.points if point[0] < self.model.num_timesteps] + [self._point()]
+
+
+def set_up(run: Run, folder: Path) -> tuple[ExperimentManager, Any]:
+    """Build a run's envs, callbacks and model as the zoo's ``train`` does, with its files in ``folder``."""
+    register_extra_envs()
+    set_random_seed(run.seed)
+    config = folder / "config.yml"
+    config.write_text(yaml.safe_dump({run.env: run.hyperparams}), encoding="utf-8")
+    options: dict[str, Any] = {"seed": run.seed, "config": str(config), "eval_freq": 0, "verbose": 0, "device": "cpu"}
+    with contextlib.redirect_stdout(io.StringIO()):
+        manager = ExperimentManager(argparse.Namespace(), run.algo, run.env, str(folder), **options)
+        model, _ = manager.setup_experiment()  # type: ignore[misc]
+    return manager, model
+
+
+def final_return(manager: ExperimentManager, model: Any, episodes: int) -> float:
+    """The mean return on seeds that training did not use. As in the zoo, MiniGrid agents sample their actions."""
+    manager.seed += EVAL_SEED_OFFSET
+    manager.eval_env_kwargs = manager.env_kwargs
+    env = manager.create_envs(min(episodes, 25), eval_env=True)
+    if model.get_vec_normalize_env():
+        sync_envs_normalization(model.get_env(), env)
+    mean, _ = evaluate_policy(model, env, episodes, deterministic=manager.deterministic_eval)
+    env.close()
+    return float(mean)  # type: ignore[arg-type]
+
+
+def _measure(run: Run, folder: Path) -> dict[str, Any]:
+    th.set_num_threads(1)
+    manager, model = set_up(run, folder)
+    curve = LearningCurve(run.protocol)
+    start = time.process_time()
+    model.learn(manager.n_timesteps, [*manager.callbacks, curve], log_interval=None)
+    cpu_seconds = time.process_time() - start
+    model.env.close()
+    steps, seconds, returns = np.array(curve.points).T
+    return {
+        "steps": int(steps[-1]),
+        "seconds": f"{seconds[-1]:.2f}",
+        "cpu_seconds": f"{cpu_seconds:.2f}",
+        "steps_to_target": curve.reached[0] if curve.reached else "",
+        "seconds_to_target": f"{curve.reached[1]:.2f}" if curve.reached else "",
+        "final_return": f"{final_return(manager, model, run.protocol.eval_episodes):.5g}",
+        "curve_steps": " ".join(f"{value:.0f}" for value in steps),
+        "curve_seconds": " ".join(f"{value:.4g}" for value in seconds),
+        "curve_return": " ".join(f"{value:.3g}" for value in returns),
+    }
+
+
+def execute(run: Run) -> dict[str, Any]:
+    """Train and evaluate. Return the measured columns of the run's row, or its error."""
+    versions = {"versions": " ".join(f"{package}={version(package)}" for package in PACKAGES)}
+    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            return _measure(run, Path(folder)) | versions
+        except Exception as error:
+            return failure(error) | versions
+
+
+def failure(error: BaseException) -> dict[str, Any]:
+    """The columns of a run that failed."""
+    return {"error": " ".join(f"{type(error).__name__}: {error}".split())}

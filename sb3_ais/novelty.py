@@ -1,0 +1,107 @@
+"""An exploration bonus for any on-policy SB3 algorithm."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numba import njit
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_ais.envs.minigrid import find_id_counts
+from sb3_ais.layout import Layout, Leaf
+
+#: Equal bins into which an entry of a ``Box`` is cut
+BINS = 16
+#: Observations that an episode remembers. A later one may take an earlier one's slot, which only forgives a repeat.
+SLOTS = 4096
+#: The largest bonus, in typical bonuses
+CAP = 10.0
+#: How slowly the size of a typical bonus is forgotten, per step
+DECAY = 0.999
+
+
+@njit(cache=True)
+def _observe(
+    features: np.ndarray, starts: np.ndarray, seen: np.ndarray, counts: np.ndarray, hashes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take in one observation per env. Return its novelty and whether it is a repeat; neither at an episode's start."""
+    novelty, repeated = np.zeros(len(features)), np.zeros(len(features), np.bool_)
+    for env in range(len(features)):
+        if starts[env]:
+            seen[env], hashes[env] = False, 0
+        digest, total = np.uint64(14695981039346656037), 0.0  # FNV-1a
+        for feature in features[env]:
+            if not 0 <= feature < len(counts):
+                raise ValueError("An observation is outside the env's observation space.")
+            digest = (digest ^ np.uint64(feature)) * np.uint64(1099511628211)
+            if not seen[env, feature]:
+                seen[env, feature] = True
+                counts[feature] += 1
+                total += 1 / counts[feature]
+        slot = (digest >> np.uint64(24)) % np.uint64(SLOTS)
+        novelty[env], repeated[env] = 0.0 if starts[env] else total, hashes[env, slot] == digest
+        hashes[env, slot] = digest
+    return novelty, repeated
+
+
+def _categories(leaf: Leaf, values: np.ndarray) -> np.ndarray:
+    """Each changing entry as a category from 0, (n_envs, entries)."""
+    values = values.reshape(len(values), -1)
+    if leaf.kind == "categorical":
+        return (values - leaf.first)[:, : leaf.n_changing]
+    assert isinstance(leaf.space, spaces.Box)
+    low, high = leaf.space.low.ravel().astype(float), leaf.space.high.ravel().astype(float)
+    return ((values - low) * (BINS / np.where(high > low, high - low, 1))).clip(0, BINS - 1).astype(np.int64)
+
+
+class NoveltyBonus(BaseCallback):
+    """
+    Pay for seeing something rare, and charge for seeing the very same thing again.
+
+    A *feature* is an entry of the observation together with its value. When an episode first shows one, it adds
+    1 / (episodes that have shown it) to the step's novelty.
+
+    Only the rewards that the algorithm is about to store are changed, so monitors, evaluation and the AIS's reward
+    target never see the bonus. The counts are kept on the model, and so are saved and loaded with it.
+
+    :param bonus: The reward for a typical novel step. The defaults suit tasks that pay about 1 for success.
+    :param repeat_penalty: The cost of an observation that the episode has shown before
+    """
+
+    def __init__(self, bonus: float = 0.005, repeat_penalty: float = 0.003):
+        super().__init__()
+        self.bonus, self.repeat_penalty = float(bonus), float(repeat_penalty)
+        if not (0 <= self.bonus < math.inf and 0 <= self.repeat_penalty < math.inf):
+            raise ValueError(f"bonus and repeat_penalty must be at least 0, not {bonus} and {repeat_penalty}.")
+
+    def _on_training_start(self) -> None:
+        env = self.training_env
+        layout = Layout(env.observation_space, find_id_counts(env))
+        self._leaves = [leaf for leaf in layout.leaves if leaf.n_changing]
+        sizes = []
+        for leaf in self._leaves:
+            # Gymnasium's envs often write "unbounded" as the largest float32.
+            if isinstance(leaf.space, spaces.Box) and not np.abs([leaf.space.low, leaf.space.high]).max() < 1e30:
+                raise ValueError(f"NoveltyBonus cuts the {leaf.name} into bins: give its Box finite limits.")
+            sizes += leaf.counts[: leaf.n_changing].tolist() or [BINS] * leaf.size
+        self._offsets = np.cumsum([0, *sizes[:-1]])
+        self._seen = np.zeros((env.num_envs, sum(sizes)), bool)
+        self._hashes = np.zeros((env.num_envs, SLOTS), np.uint64)
+        fresh = {"counts": np.zeros(sum(sizes), np.int64), "novelty": 0.0, "novel_steps": 0.0}
+        self._state: dict[str, Any] = vars(self.model).setdefault("novelty_state", fresh)
+        self._observe(self.model._last_obs, np.ones(env.num_envs, bool))
+
+    def _observe(self, observation: Any, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        features = np.concatenate([_categories(leaf, leaf.of(observation)) for leaf in self._leaves], 1) + self._offsets
+        return _observe(features, starts, self._seen, self._state["counts"], self._hashes)
+
+    def _on_step(self) -> bool:
+        novelty, repeated = self._observe(self.locals["new_obs"], self.locals["dones"])
+        rewards, state = self.locals["rewards"], self._state
+        if novel_steps := np.count_nonzero(novelty):
+            state["novelty"] = DECAY * state["novelty"] + novelty.sum()
+            state["novel_steps"] = DECAY * state["novel_steps"] + novel_steps
+            rewards += self.bonus * np.minimum(CAP, novelty * (state["novel_steps"] / state["novelty"]))
+        rewards -= self.repeat_penalty * repeated
+        return True
