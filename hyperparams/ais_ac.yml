@@ -4,6 +4,7 @@ default:
   n_envs: 8
   n_timesteps: !!float 5e5
   policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
+  env_wrapper: sb3_ais.envs.adapt
 
 # The fallback, which every MiniGrid id uses or starts from.
 MiniGrid-MultiRoom-N4-S5-v1: &minigrid
@@ -14,12 +15,12 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   n_timesteps: !!float 2e6
   n_envs: 16
   n_steps: 16
-  batch_size: 256
+  batch_size: 128
   bptt_steps: 16
   ais_learning_rate: !!float 2e-3
   critic_learning_rate: !!float 1.5e-3
   learning_rate: lin_0.001
-  gae_lambda: 0.8
+  gae_lambda: 0.9
   gamma: 0.98
   ent_coef: 0.01
   barrier_coef: 0.04
@@ -34,62 +35,63 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e4
+  n_timesteps: !!float 1e5
 MiniGrid-SimpleCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N3-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS11N5-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-LavaCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 5e5
 MiniGrid-LavaCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 6e5
 MiniGrid-DoorKey-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
 MiniGrid-KeyCorridorS3R1-v0:
   <<: *minigrid
-  n_timesteps: !!float 1.5e5
+  n_timesteps: !!float 2e5
 MiniGrid-KeyCorridorS3R2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3.5e5
+  n_timesteps: !!float 6e5
 MiniGrid-KeyCorridorS3R3-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-ObstructedMaze-1Dl-v0:
   <<: *minigrid
-  n_timesteps: !!float 4.5e5
+  n_timesteps: !!float 7e5
 MiniGrid-ObstructedMaze-1Dlh-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-FourRooms-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1.8e6
   # The goal is found by chance anyway, so the bonus would only distract.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0, repeat_penalty: 0.003}
   barrier_coef: 0.005
 MiniGrid-MemoryS13-v0:
   <<: *minigrid
-  n_timesteps: !!float 1e6
-  # The agent must find it worth its while to walk back and see the cue.
+  n_timesteps: !!float 1.2e6
+  # A large bonus makes it worth walking back to see the cue. Large batches bring out the faint signal that it matters.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0.05, repeat_penalty: 0}
   gamma: 0.99
-  gae_lambda: 0.95
-  learning_rate: !!float 1e-3
+  gae_lambda: 0.9
   barrier_coef: 0.01
-  critic_learning_rate: !!float 1e-3
-  ais_learning_rate: !!float 1e-3
+  ais_lambda: 0.5
+  n_steps: 32
+  bptt_steps: 32
+  batch_size: 512
 
 # The zoo looks entries up by exact id, so the other ids are listed.
 MiniGrid-BlockedUnlockPickup-v0: *minigrid
@@ -165,3 +167,71 @@ MiniGrid-WFC-ObstaclesAngular-v0: *minigrid
 MiniGrid-WFC-ObstaclesBlackdots-v0: *minigrid
 MiniGrid-WFC-ObstaclesHogs3-v0: *minigrid
 MiniGrid-WFC-RoomsFabric-v0: *minigrid
+
+# The five small POMDPs, with the networks of ais_ppo.yml and about the same training time.
+# Each budget is a whole number of rollouts, so that a linear schedule ends at 0 and not below it.
+sb3_ais/Tiger-v0: &finite
+  policy: MlpLstmPolicy
+  vec_env_wrapper: sb3_ais.envs.batch_finite
+  callback: sb3_ais.schedules.EntropyDecay
+  n_envs: 128
+  n_timesteps: 1495040
+  n_steps: 16
+  bptt_steps: 16
+  batch_size: 512
+  learning_rate: lin_0.005
+  critic_learning_rate: 0.008
+  ais_learning_rate: 0.01
+  gamma: 0.8
+  gae_lambda: 0.3
+  ent_coef: 0.25
+  vf_coef: 3.0
+  ais_coef: 10.0
+  policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
+    features_extractor_kwargs=dict(features_dim=16))"
+
+sb3_ais/Voicemail-v0:
+  <<: *finite
+  n_timesteps: 1003520
+  gamma: 0.95
+
+sb3_ais/CheeseMaze-v0:
+  <<: *finite
+  n_timesteps: 307200
+  gamma: 0.7
+  gae_lambda: 0.5
+  ent_coef: 0.1
+
+sb3_ais/RockSample-v0:
+  <<: *finite
+  policy: MultiInputLstmPolicy
+  env_wrapper: sb3_ais.envs.PreviousReward
+  n_timesteps: 4997120
+  learning_rate: lin_0.004
+  critic_learning_rate: 0.004
+  ais_learning_rate: 0.005
+  gamma: 0.99
+  gae_lambda: 0.85
+  normalize_advantage: false
+  ent_coef: 0.4
+  ais_coef: 8.0
+  transition_share: 0.25
+  policy_kwargs: "dict(memory='lstm', lstm_hidden_size=64, net_arch=[64], ais_hidden_size=64,
+    features_extractor_kwargs=dict(features_dim=16))"
+
+sb3_ais/DroneSurveillance-v0:
+  <<: *finite
+  n_timesteps: 1802240
+  n_steps: 32
+  bptt_steps: 32
+  learning_rate: lin_0.004
+  critic_learning_rate: 0.004
+  ais_learning_rate: 0.005
+  gamma: 0.99
+  gae_lambda: 0.95
+  ent_coef: 0.05
+  vf_coef: 0.5
+  ais_coef: 2.0
+  transition_share: 0.25
+  policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
+    features_extractor_kwargs=dict(features_dim=32))"

@@ -28,58 +28,60 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e4
+  n_timesteps: !!float 1e5
 MiniGrid-SimpleCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N3-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS11N5-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-LavaCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 5e5
 MiniGrid-LavaCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 6e5
 MiniGrid-DoorKey-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
 MiniGrid-KeyCorridorS3R1-v0:
   <<: *minigrid
-  n_timesteps: !!float 1.5e5
+  n_timesteps: !!float 2e5
 MiniGrid-KeyCorridorS3R2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3.5e5
+  n_timesteps: !!float 6e5
 MiniGrid-KeyCorridorS3R3-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-ObstructedMaze-1Dl-v0:
   <<: *minigrid
-  n_timesteps: !!float 4.5e5
+  n_timesteps: !!float 7e5
 MiniGrid-ObstructedMaze-1Dlh-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-FourRooms-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1.8e6
   # The goal is found by chance anyway, so the bonus would only distract.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0, repeat_penalty: 0.003}
 MiniGrid-MemoryS13-v0:
   <<: *minigrid
-  n_timesteps: !!float 1e6
-  # The agent must find it worth its while to walk back and see the cue.
+  n_timesteps: !!float 1.2e6
+  # A large bonus makes it worth walking back to see the cue. Large batches bring out the faint signal that it matters.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0.05, repeat_penalty: 0}
   gamma: 0.99
-  gae_lambda: 0.95
-  learning_rate: !!float 1e-3
+  gae_lambda: 0.9
+  n_envs: 64
+  batch_size: 1024
+  n_epochs: 4
 
 # The zoo looks entries up by exact id, so the other ids are listed.
 MiniGrid-BlockedUnlockPickup-v0: *minigrid

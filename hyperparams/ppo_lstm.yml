@@ -28,58 +28,60 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e4
+  n_timesteps: !!float 1e5
 MiniGrid-SimpleCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS9N3-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-SimpleCrossingS11N5-v0:
   <<: *minigrid
-  n_timesteps: !!float 2.5e5
+  n_timesteps: !!float 4e5
 MiniGrid-LavaCrossingS9N1-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 5e5
 MiniGrid-LavaCrossingS9N2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3e5
+  n_timesteps: !!float 6e5
 MiniGrid-DoorKey-8x8-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e5
+  n_timesteps: !!float 3e5
 MiniGrid-KeyCorridorS3R1-v0:
   <<: *minigrid
-  n_timesteps: !!float 1.5e5
+  n_timesteps: !!float 2e5
 MiniGrid-KeyCorridorS3R2-v0:
   <<: *minigrid
-  n_timesteps: !!float 3.5e5
+  n_timesteps: !!float 6e5
 MiniGrid-KeyCorridorS3R3-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-ObstructedMaze-1Dl-v0:
   <<: *minigrid
-  n_timesteps: !!float 4.5e5
+  n_timesteps: !!float 7e5
 MiniGrid-ObstructedMaze-1Dlh-v0:
   <<: *minigrid
-  n_timesteps: !!float 6e5
+  n_timesteps: !!float 1e6
 MiniGrid-FourRooms-v0:
   <<: *minigrid
-  n_timesteps: !!float 2e6
+  n_timesteps: !!float 1.8e6
   # The goal is found by chance anyway, so the bonus would only distract.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0, repeat_penalty: 0.003}
 MiniGrid-MemoryS13-v0:
   <<: *minigrid
-  n_timesteps: !!float 1e6
-  # The agent must find it worth its while to walk back and see the cue.
+  n_timesteps: !!float 1.2e6
+  # A large bonus makes it worth walking back to see the cue. Large batches bring out the faint signal that it matters.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0.05, repeat_penalty: 0}
   gamma: 0.99
-  gae_lambda: 0.95
-  learning_rate: !!float 1e-3
+  gae_lambda: 0.9
+  n_envs: 64
+  batch_size: 1024
+  n_epochs: 4
 
 # The zoo looks entries up by exact id, so the other ids are listed.
 MiniGrid-BlockedUnlockPickup-v0: *minigrid
@@ -155,3 +157,63 @@ MiniGrid-WFC-ObstaclesAngular-v0: *minigrid
 MiniGrid-WFC-ObstaclesBlackdots-v0: *minigrid
 MiniGrid-WFC-ObstaclesHogs3-v0: *minigrid
 MiniGrid-WFC-RoomsFabric-v0: *minigrid
+
+# The five small POMDPs, with the observations and networks of ais_ppo.yml and about the same training time.
+# Each budget is a whole number of rollouts, so that a linear schedule ends at 0 and not below it.
+sb3_ais/Tiger-v0: &finite
+  policy: sb3_ais.zoo.baselines.EncoderLstmPolicy
+  vec_env_wrapper: sb3_ais.envs.batch_finite
+  callback: sb3_ais.schedules.EntropyDecay
+  n_envs: 128
+  n_timesteps: 552960
+  n_steps: 16
+  batch_size: 512
+  n_epochs: 2
+  learning_rate: lin_0.02
+  gamma: 0.8
+  gae_lambda: 0.5
+  ent_coef: 0.2
+  # RecurrentPPO's critic works in units of the reward, so its weight follows their size.
+  vf_coef: 0.01
+  policy_kwargs: "dict(lstm_hidden_size=16, net_arch=[16], shared_lstm=True, enable_critic_lstm=False,
+    features_extractor_kwargs=dict(features_dim=16))"
+
+sb3_ais/Voicemail-v0:
+  <<: *finite
+  n_timesteps: 348160
+  gamma: 0.95
+  vf_coef: 0.05
+
+sb3_ais/CheeseMaze-v0:
+  <<: *finite
+  n_timesteps: 122880
+  gamma: 0.7
+  ent_coef: 0.05
+  vf_coef: 3.0
+
+sb3_ais/RockSample-v0:
+  <<: *finite
+  env_wrapper: sb3_ais.envs.PreviousReward
+  n_timesteps: 1392640
+  batch_size: 1024
+  learning_rate: lin_0.01
+  gamma: 0.99
+  gae_lambda: 0.8
+  normalize_advantage: false
+  ent_coef: 0.5
+  vf_coef: 0.05
+  policy_kwargs: "dict(lstm_hidden_size=64, net_arch=[64], shared_lstm=True, enable_critic_lstm=False,
+    features_extractor_kwargs=dict(features_dim=16))"
+
+sb3_ais/DroneSurveillance-v0:
+  <<: *finite
+  n_timesteps: 409600
+  n_steps: 32
+  batch_size: 1024
+  learning_rate: lin_0.008
+  gamma: 0.99
+  gae_lambda: 0.9
+  ent_coef: 0.04
+  vf_coef: 0.5
+  policy_kwargs: "dict(lstm_hidden_size=32, net_arch=[32], shared_lstm=True, enable_critic_lstm=False,
+    features_extractor_kwargs=dict(features_dim=32))"

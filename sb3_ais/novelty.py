@@ -39,7 +39,8 @@ def _observe(
                 seen[env, feature] = True
                 counts[feature] += 1
                 total += 1 / counts[feature]
-        slot = (digest >> np.uint64(24)) % np.uint64(SLOTS)
+        # FNV leaves the last entries out of most bits; Fibonacci hashing brings all of them to the top.
+        slot = ((digest * np.uint64(11400714819323198485)) >> np.uint64(48)) % np.uint64(SLOTS)
         novelty[env], repeated[env] = 0.0 if starts[env] else total, hashes[env, slot] == digest
         hashes[env, slot] = digest
     return novelty, repeated
@@ -79,14 +80,14 @@ class NoveltyBonus(BaseCallback):
         env = self.training_env
         layout = Layout(env.observation_space, find_id_counts(env))
         self._leaves = [leaf for leaf in layout.leaves if leaf.n_changing]
-        sizes = []
+        sizes: list[int] = []
         for leaf in self._leaves:
             # Gymnasium's envs often write "unbounded" as the largest float32.
             if isinstance(leaf.space, spaces.Box) and not np.abs([leaf.space.low, leaf.space.high]).max() < 1e30:
                 raise ValueError(f"NoveltyBonus cuts the {leaf.name} into bins: give its Box finite limits.")
             sizes += leaf.counts[: leaf.n_changing].tolist() or [BINS] * leaf.size
         self._offsets = np.cumsum([0, *sizes[:-1]])
-        self._seen = np.zeros((env.num_envs, sum(sizes)), bool)
+        self._seen = np.zeros((env.num_envs, sum(sizes)), np.bool_)
         self._hashes = np.zeros((env.num_envs, SLOTS), np.uint64)
         fresh = {"counts": np.zeros(sum(sizes), np.int64), "novelty": 0.0, "novel_steps": 0.0}
         self._state: dict[str, Any] = vars(self.model).setdefault("novelty_state", fresh)

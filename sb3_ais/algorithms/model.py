@@ -45,6 +45,7 @@ class AISModel(OnPolicyAlgorithm):
     action_values: ClassVar[bool] = False
 
     policy: AISPolicy
+    _last_obs: Any
     rollout_buffer: SequenceBuffer  # type: ignore[assignment]
 
     def __init__(

@@ -44,6 +44,10 @@ class AISAlgorithm(RolloutLoop):
     def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
         """Return the actor's loss and the critic's, the latter in squared rewards. Add other figures to ``logs``."""
 
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout overshoots the budget, which would turn a linear schedule negative.
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
     def _update_schedules(self) -> None:
         self._update_learning_rate(self.policy.optimizer)
 

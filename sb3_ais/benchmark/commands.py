@@ -41,7 +41,7 @@ def benchmark_command(argv: list[str]) -> None:
     add("--target", type=float, default=0.85, help="the training return to reach (0.85)")
     add("--window", type=count, default=200, help="episodes that it is averaged over (200)")
     add("--stop-at-target", action="store_true")
-    add("--time-limit", type=_at_least(0.001, float), help="seconds of training per run")
+    add("--time-limit", type=_at_least(0.001, float), help="CPU seconds of training per run")
     add("--eval-episodes", type=count, default=200, help="episodes of the final evaluation (200)")
     add("-j", "--jobs", type=count, default=os.cpu_count() or 1, help="local processes (one per core)")
     add("--scheduler", help="address of a Dask scheduler to run on")

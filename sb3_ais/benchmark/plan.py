@@ -27,7 +27,7 @@ class Protocol:
     :param target: The return to reach, as the mean of the last ``window`` training episodes
     :param window: See ``target``
     :param stop_at_target: End a run when it gets there
-    :param time_limit: Seconds after which a run ends
+    :param time_limit: CPU seconds after which a run ends
     :param eval_episodes: Episodes on fresh seeds that give the final return
     """
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
-AXES = {"steps": "environment steps", "seconds": "seconds on one core"}
+AXES = {"steps": "environment steps", "seconds": "CPU seconds"}
 
 
 def interquartile_mean(samples: np.ndarray) -> tuple[Any, Any, Any]:
@@ -45,7 +45,7 @@ def _median_to_target(runs: pd.DataFrame, column: str, unit: float, digits: int)
 def summary_table(results: pd.DataFrame) -> str:
     """A Markdown table with one row per task and arm."""
     lines = [
-        "| Task | Run | Reached target | Median steps to it | Median seconds to it | Final return, IQM [95% CI] | After |",
+        "| Task | Run | Reached target | Median steps | Median seconds | Final return, IQM [95% CI] | After |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for env, task in results.groupby("env", sort=False):
@@ -72,8 +72,8 @@ def _draw_band(axes: Any, runs: pd.DataFrame, against: str, colour: str) -> None
     ]
     curves = [(x, y) for x, y in curves if len(x)]
     if curves:
-        # Only where every seed has data: nothing is extrapolated, and no seed drops out of the band.
-        grid = np.linspace(max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves), 100)
+        # A run that has ended keeps its last value, so that no seed drops out of the band.
+        grid = np.linspace(max(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 100)
         centre, low, high = interquartile_mean(np.array([np.interp(grid, x, y) for x, y in curves]))
         axes.plot(grid, centre, color=colour)
         axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)

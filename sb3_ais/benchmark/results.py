@@ -11,7 +11,7 @@ from sb3_ais.saving import replace_safely
 
 #: What the seeds of one experiment have in common
 ARM = ["algo", "variant", "env"]
-NUMBERS = ["steps", "seconds", "cpu_seconds", "steps_to_target", "seconds_to_target", "final_return"]
+NUMBERS = ["steps", "seconds", "wall_seconds", "steps_to_target", "seconds_to_target", "final_return"]
 #: Each holds a list of numbers, separated by spaces
 CURVES = ["curve_steps", "curve_seconds", "curve_return"]
 COLUMNS = [*ARM, "seed", *NUMBERS, "error", *CURVES, "settings", "versions"]

@@ -38,6 +38,8 @@ class LearningCurve(BaseCallback):
     """
     Follow the mean return of the latest training episodes, as their monitors report it: with no bonus.
 
+    Seconds are the CPU time of the training thread, so that runs which share a machine do not inflate each other.
+
     :param protocol: What to measure, and when to stop
     """
 
@@ -51,11 +53,11 @@ class LearningCurve(BaseCallback):
         self.reached: tuple[int, float] | None = None
 
     def _on_training_start(self) -> None:
-        self._start, self._interval = time.perf_counter(), 1
+        self._start, self._interval = time.thread_time(), 1
 
     def _point(self) -> tuple[int, float, float]:
         mean = sum(self.returns) / len(self.returns) if self.returns else math.nan
-        return self.model.num_timesteps, time.perf_counter() - self._start, mean
+        return self.model.num_timesteps, time.thread_time() - self._start, mean
 
     def _on_step(self) -> bool:
         protocol = self.protocol
@@ -69,7 +71,7 @@ class LearningCurve(BaseCallback):
             self.points.append(self._point())
             if len(self.points) == CURVE_POINTS:
                 self.points, self._interval = self.points[1::2], 2 * self._interval
-        out_of_time = protocol.time_limit and time.perf_counter() - self._start > protocol.time_limit
+        out_of_time = protocol.time_limit and time.thread_time() - self._start > protocol.time_limit
         return not (out_of_time or (self.reached and protocol.stop_at_target))
 
     def _on_training_end(self) -> None:
@@ -105,15 +107,15 @@ def _measure(run: Run, folder: Path) -> dict[str, Any]:
     th.set_num_threads(1)
     manager, model = set_up(run, folder)
     curve = LearningCurve(run.protocol)
-    start = time.process_time()
+    start = time.perf_counter()
     model.learn(manager.n_timesteps, [*manager.callbacks, curve], log_interval=None)
-    cpu_seconds = time.process_time() - start
+    wall_seconds = time.perf_counter() - start
     model.env.close()
     steps, seconds, returns = np.array(curve.points).T
     return {
         "steps": int(steps[-1]),
         "seconds": f"{seconds[-1]:.2f}",
-        "cpu_seconds": f"{cpu_seconds:.2f}",
+        "wall_seconds": f"{wall_seconds:.2f}",
         "steps_to_target": curve.reached[0] if curve.reached else "",
         "seconds_to_target": f"{curve.reached[1]:.2f}" if curve.reached else "",
         "final_return": f"{final_return(manager, model, run.protocol.eval_episodes):.5g}",

@@ -44,7 +44,8 @@ def _locally(runs: list[Run], jobs: int) -> Outcomes:
     if can_fork:
         # Building an optimiser imports torch's compiler, which takes a second.
         context.set_forkserver_preload([__name__, "torch._dynamo"])
-    waiting, active = runs[::-1], {}
+    waiting = runs[::-1]
+    active: dict[Any, tuple[Run, Any]] = {}
     try:
         while waiting or active:
             while waiting and len(active) < jobs:

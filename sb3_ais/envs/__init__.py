@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sb3_ais.envs.finite_vec import FiniteVecEnv, batch_finite
     from sb3_ais.envs.minigrid import MiniGridWrapper
     from sb3_ais.envs.minigrid_vec import MiniGridVecEnv, batch_minigrid, make_minigrid_vec_env
-    from sb3_ais.envs.wrappers import MaskInObservation, PreviousReward
+    from sb3_ais.envs.wrappers import MaskInObservation, PreviousReward, adapt
 
 __all__ = [
     "FiniteEnv",
@@ -18,6 +18,7 @@ __all__ = [
     "MiniGridVecEnv",
     "MiniGridWrapper",
     "PreviousReward",
+    "adapt",
     "batch_finite",
     "batch_minigrid",
     "make_minigrid_vec_env",
@@ -34,5 +35,6 @@ __getattr__ = lazy_names(
         "make_minigrid_vec_env": "minigrid_vec",
         "MaskInObservation": "wrappers",
         "PreviousReward": "wrappers",
+        "adapt": "wrappers",
     },
 )

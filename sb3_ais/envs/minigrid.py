@@ -70,15 +70,15 @@ class MiniGridSpace(spaces.MultiDiscrete):
     :param mission: Whether to keep a mission that varies
     """
 
-    def __init__(self, raw: spaces.Dict, mission: bool):
-        width, height, _ = raw["image"].shape  # type: ignore[misc]
+    def __init__(self, raw: Any, mission: bool):
+        width, height, _ = raw["image"].shape
         tokens = MissionTokens(raw["mission"]) if mission else None
         self.tokens = tokens if tokens and tokens.counts else None
         mission_counts = self.tokens.counts if self.tokens else []
         self.view_shape = (width, height, 3)
         self.n_constant = len(mission_counts)
         counts = [*CELL_COUNTS * (width * height), 4, *mission_counts]
-        super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)
+        super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)  # type: ignore[arg-type]
         # SB3 sums these in their own dtype, where bytes would overflow.
         self.nvec = self.nvec.astype(np.int64)
 
@@ -98,8 +98,6 @@ class MiniGridWrapper(gym.ObservationWrapper):
     :param mission: Append the mission as tokens, if it varies between episodes
     """
 
-    observation_space: MiniGridSpace
-
     def __init__(self, env: gym.Env, mission: bool = True):
         super().__init__(env)
         raw = env.observation_space
@@ -113,10 +111,10 @@ class MiniGridWrapper(gym.ObservationWrapper):
                 f"MiniGridWrapper needs MiniGrid's own image, direction and mission, and got {raw}. Apply it before "
                 "wrappers that add to the observation; after one that changes the image, use ImgObsWrapper instead."
             )
-        self.observation_space = MiniGridSpace(raw, mission)
+        self.observation_space = self._space = MiniGridSpace(raw, mission)
 
     def observation(self, observation: dict[str, Any]) -> np.ndarray:
-        return self.observation_space.encode(observation)
+        return self._space.encode(observation)
 
 
 def has_mission(space: spaces.Space) -> bool:

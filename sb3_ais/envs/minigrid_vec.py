@@ -58,7 +58,7 @@ class MiniGridVecEnv(BatchedVecEnv):
         self._stepping = [False]
         for game in self._games:
             game.gen_obs = _SkippedView(game, self._stepping).gen_obs
-        self._obs = self.buf_obs[None]
+        (self._obs,) = self.buf_obs.values()
         self._grids = np.zeros((self.num_envs, 0, 3), np.uint8)
         self._shapes = np.zeros((self.num_envs, 3), np.int64)
         self._carried = np.zeros((self.num_envs, 3), np.uint8)
@@ -86,7 +86,7 @@ class MiniGridVecEnv(BatchedVecEnv):
         rewards = np.zeros(self.num_envs, np.float32)
         agents: list[int] = []
         infos, ended = [], []
-        pickup, drop, toggle = int(Actions.pickup), int(Actions.drop), int(Actions.toggle)
+        handling = {int(Actions.pickup), int(Actions.drop), int(Actions.toggle)}
         actions = np.reshape(self.actions, self.num_envs).tolist()
         self._stepping[0] = True
         try:
@@ -96,10 +96,10 @@ class MiniGridVecEnv(BatchedVecEnv):
                 x, y = game.agent_pos
                 direction = game.agent_dir
                 agents += (x, y, direction)
-                if action == toggle or action == pickup or action == drop:
+                if action in handling:
                     if game.carrying is not held:
                         self._carried[index] = game.carrying.encode() if game.carrying else NOTHING
-                    elif action != drop:
+                    else:
                         # A door opens in place, with no call of ``set``. The Memory tasks toggle on "pickup".
                         x, y = int(x) + (1, 0, -1, 0)[direction], int(y) + (0, 1, 0, -1)[direction]
                         cell = game.grid.grid[y * game.grid.width + x]

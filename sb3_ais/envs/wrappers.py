@@ -71,3 +71,8 @@ class MaskInObservation(_ExtraKey):
     def step(self, action: Any) -> tuple[dict[str, Any], SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._extend(observation, self._mask()), reward, terminated, truncated, info
+
+
+def adapt(env: gym.Env) -> gym.Env:
+    """Apply what the zoo needs for an env with no entry: ``MaskInObservation`` and ``MiniGridWrapper``, if they fit."""
+    return MaskInObservation(env) if env.has_wrapper_attr("action_masks") else wrap_if_raw(env)

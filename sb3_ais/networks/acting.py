@@ -64,7 +64,7 @@ class CompiledStep:
         self.weight, self.bias = fast.arrays(encoder.weight if self.numeric else encoder.bias, encoder.bias)
         scaler = encoder.standardiser
         self.scaler = scaler and (*fast.arrays(scaler.mean, scaler.gain), np.float32(scaler.clip))
-        self.tables = [(table.leaf.key, table.add_rows, *fast.arrays(table.table)) for table in encoder.tables]
+        self.tables: Any = [(table.leaf.key, table.add_rows, *fast.arrays(table.table)) for table in encoder.tables]
         self.norm = (*fast.arrays(encoder.norm.weight, encoder.norm.bias), encoder.norm.eps)
         extractors: Any = [policy.features_extractor, *([policy.critic_extractor] if policy.state_sizes[1] else [])]
         self.memories = [[fast.arrays(layer.weight, layer.bias) for layer in e.memory.layers] for e in extractors]

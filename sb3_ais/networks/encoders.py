@@ -83,7 +83,7 @@ class ObservationEncoder(BaseFeaturesExtractor):
     def forward(self, observation: Any) -> th.Tensor:
         parts = []
         if self.numeric or self.categorical:
-            total = self.bias
+            total: th.Tensor = self.bias
             if self.numeric:
                 numbers, standardiser = self._numbers(observation), self.standardiser
                 total = F.linear(numbers if standardiser is None else standardiser(numbers), self.weight, total)

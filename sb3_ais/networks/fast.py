@@ -15,7 +15,7 @@ ACTIVATIONS = {nn.Tanh: dense.TANH, nn.ReLU: dense.RELU}
 
 
 def suits(tensor: th.Tensor, width: int = 0) -> bool:
-    """Whether a kernel can take ``tensor``, for a layer of this width. Compilers and exporters must see torch's twin."""
+    """Whether a kernel can take ``tensor``, for a layer of this width. An exporter must see torch's twin."""
     return (
         tensor.is_cpu
         and tensor.dtype is th.float32

@@ -109,7 +109,7 @@ class GatedLayer(nn.Module, ABC):
 
 
 class LSTMLayer(GatedLayer):
-    """The state is h beside c. The weights of the inputs and of h are one matrix, which the CPU kernel reads as it is."""
+    """The state is h beside c. The weights of the inputs and of h are one matrix, as the CPU kernel reads it."""
 
     n_parts = 2
     # Gates: input, forget, candidate, output. With input and forget shut, c and h are exactly 0.

@@ -17,14 +17,14 @@ class _Unprocessed(BasePolicy):
         return features_extractor(obs)
 
 
-class EncoderPolicy(ActorCriticPolicy, _Unprocessed):
+class EncoderPolicy(ActorCriticPolicy, _Unprocessed):  # type: ignore[misc]
     """PPO's policy on an ``ObservationEncoder``. Its statistics stay fixed: use ``VecNormalize`` for a ``Box``."""
 
     def __init__(self, *args: Any, **kwargs: Any):
         encoder_kwargs = {"standardise": False} | (kwargs.get("features_extractor_kwargs") or {})
-        encoder = {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
-        super().__init__(*args, **kwargs | encoder)
+        kwargs |= {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
+        super().__init__(*args, **kwargs)
 
 
-class EncoderLstmPolicy(EncoderPolicy, RecurrentActorCriticPolicy):
+class EncoderLstmPolicy(EncoderPolicy, RecurrentActorCriticPolicy):  # type: ignore[misc]
     """RecurrentPPO's policy on an ``ObservationEncoder``."""

@@ -10,8 +10,8 @@ from sb3_ais.algorithms.ppo import AISPPO
 from sb3_ais.zoo import search
 
 ALGOS.update(ais_ppo=AISPPO, ais_ac=AISActorCritic)
-HYPERPARAMS_SAMPLER.update(ais_ppo=search.sample_ais_ppo, ais_ac=search.sample_ais_ac)
-HYPERPARAMS_CONVERTER.update(ais_ppo=search.convert, ais_ac=search.convert)
+HYPERPARAMS_SAMPLER.update(ais_ppo=search.sample_ais_ppo, ais_ac=search.sample_ais_ac)  # type: ignore[arg-type]
+HYPERPARAMS_CONVERTER.update(ais_ppo=search.convert, ais_ac=search.convert)  # type: ignore[arg-type]
 
 
 def config_path(algo: str) -> str | None:

@@ -1,0 +1,260 @@
+"""
+Time sb3_ais beside its peers, and print Markdown tables.
+
+    python benchmarks/speed.py [SECTION ...]
+
+Contenders take turns on one thread. A ratio is the median over the rounds, with the lowest and highest in brackets.
+"""
+
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import argparse
+import functools
+import multiprocessing
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch as th
+from settings import HELD_OUT, TUNED, Noise, Setting
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_ais import AISPPO, NoveltyBonus
+from sb3_ais.benchmark.plan import Protocol, plan_runs
+from sb3_ais.benchmark.run import set_up
+from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
+from sb3_ais.networks.kernels.dense import add_product
+
+ROUNDS = 3
+OURS, PEER = "AISPPO", "RecurrentPPO"
+ENV_TASKS = (
+    "Empty-8x8 FourRooms DoorKey-8x8 SimpleCrossingS9N1 SimpleCrossingS11N5 LavaCrossingS9N2 KeyCorridorS3R3 "
+    "KeyCorridorS6R3 ObstructedMaze-1Dlh MemoryS13 MultiRoom-N6 Fetch-5x5-N2 GoToDoor-5x5 Dynamic-Obstacles-8x8 Unlock"
+)
+
+
+def race(contenders, seconds=0.5, rounds=ROUNDS):
+    """Call each function in turn for at least ``seconds``. Return each one's calls per second in each round."""
+    rates = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            start, calls = time.perf_counter(), 0
+            while calls == 0 or time.perf_counter() - start < seconds:
+                function()
+                calls += 1
+            rates[name].append(calls / (time.perf_counter() - start))
+    return {name: np.array(values) for name, values in rates.items()}
+
+
+def spread(ratios):
+    return f"{np.median(ratios):.1f}x [{ratios.min():.1f}, {ratios.max():.1f}]"
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def header(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def trainer(model, callback=None):
+    """A function that runs one rollout and its update, warmed up, on envs that are at different points of episodes."""
+    model.learn(1, callback)
+    for index, env in enumerate(model.env.unwrapped.envs):
+        if hasattr(env.unwrapped, "step_count"):
+            env.unwrapped.step_count = index * env.unwrapped.max_steps // model.n_envs
+    return lambda: model.learn(1, callback, reset_num_timesteps=False)
+
+
+def learner():
+    """Steps per second on the same work: env, encoder, network sizes and batches. Our AIS loss is on."""
+    header("Observations", "Envs x steps, batch, epochs", "LSTM", OURS, PEER, "Ratio", "PPO")
+    ratios = []
+    for setting in TUNED + HELD_OUT:
+        rates = race({name: trainer(setting.make_model(name)) for name in (OURS, PEER, "PPO")}, 0.6)
+        ours, peer, plain = (f"{np.median(rate) * setting.n_envs * setting.n_steps:,.0f}" for rate in rates.values())
+        marks = " (held out)" * (setting in HELD_OUT) + " (exempt)" * setting.exempt
+        row(str(setting).replace(" |", f"{marks} |", 1), ours, peer, spread(rates[OURS] / rates[PEER]), plain)
+        ratios += [] if setting.exempt else [np.median(rates[OURS] / rates[PEER])]
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x, without exempt rows.")
+
+
+def env():
+    """Steps per second of the MiniGrid VecEnv and of `DummyVecEnv`, under random actions, resets included."""
+    header("Task", "Envs", "Ours", "DummyVecEnv", "Ratio")
+    ratios = []
+    for task, n_envs in [(task, 32) for task in ENV_TASKS.split()] + [("DoorKey-8x8", 1), ("DoorKey-8x8", 256)]:
+        name = f"MiniGrid-{task}-v0"
+        envs = make_minigrid_vec_env(name, n_envs, 0), make_vec_env(name, n_envs, 0, wrapper_class=MiniGridWrapper)
+        steps = min(envs[0].get_attr("max_steps")[0], 12_000 // n_envs)
+        actions = np.random.default_rng(0).integers(envs[0].action_space.n, size=(steps, n_envs))
+        for venv in envs:
+            venv.reset()
+            venv.step(actions[0])
+        rates = race({venv: functools.partial(play, venv, actions) for venv in envs}, 0.1)
+        ours, stock = (rate * actions.size for rate in rates.values())
+        row(task, n_envs, f"{np.median(ours):,.0f}", f"{np.median(stock):,.0f}", spread(ours / stock))
+        ratios += [np.median(ours / stock)] * (n_envs == 32)
+    print(f"\nMedian at 32 envs {np.median(ratios):.1f}x, lowest {min(ratios):.1f}x.")
+
+
+def play(venv, actions):
+    for step in actions:
+        venv.step(step)
+
+
+def zoo():
+    """The KeyCorridorS3R3 entry as the zoo builds it, bonus included, with the same batch settings for all."""
+    task, stock = "MiniGrid-KeyCorridorS3R3-v0", {"vec_env_wrapper": None}
+    entry = plan_runs(["ais_ppo"], [task], [0], [], Protocol())[0].hyperparams
+    peer = {key: entry[key] for key in ("n_envs", "n_steps", "batch_size", "n_epochs")} | {"algo": "ppo_lstm"}
+    variants = {
+        "AISPPO, fast env": {"algo": "ais_ppo"},
+        "AISPPO, stock env": {"algo": "ais_ppo"} | stock,
+        "RecurrentPPO, our network, fast env": peer,
+        "RecurrentPPO, our network, stock env": peer | stock,
+        "RecurrentPPO, its default network, stock env": peer
+        | stock
+        | {"policy": "MlpLstmPolicy", "policy_kwargs": None},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        runs = plan_runs([], [task], [0], list(variants.items()), Protocol())
+        built = {run.variant: set_up(run, Path(folder)) for run in runs}
+        rates = race({name: trainer(model, manager.callbacks) for name, (manager, model) in built.items()}, 2)
+    header("Run", "Steps/s", "AISPPO on the fast env is")
+    fastest, rollout = rates["AISPPO, fast env"], entry["n_envs"] * entry["n_steps"]
+    for name, rate in rates.items():
+        row(name, f"{np.median(rate) * rollout:,.0f}", spread(fastest / rate))
+
+    model = built["AISPPO, fast env"][1]
+    sizes = {name: p.numel() for name, p in model.policy.named_parameters() if p.ndim == 2 and "tables" not in name}
+    acting = sum(size for name, size in sizes.items() if not name.startswith("heads"))
+    training = sum(size * (model.transition_share if "transition" in name else 1) for name, size in sizes.items())
+    a, b, c = (th.zeros(shape).numpy() for shape in ((256, 256), (256, 512), (256, 512)))
+    peak = race({0: lambda: add_product(a, False, b, c)})[0].max() * 256 * 256 * 512
+    limit = peak / (acting + 3 * model.n_epochs * training)
+    print(f"\nThe matrix products alone, at {2 * peak / 1e9:.0f} GFLOP/s, would allow {limit:,.0f} steps/s.")
+
+
+def calls():
+    """Milliseconds per call."""
+    header("Call", OURS, PEER, "Ratio")
+
+    def compare(label, make_call, seconds=0.2):
+        functions = {name: make_call(name) for name in (OURS, PEER)}
+        race(functions, 0, 1)
+        rates = race(functions, seconds)
+        row(label, *(f"{1000 / np.median(rate):.4g}" for rate in rates.values()), spread(rates[OURS] / rates[PEER]))
+
+    def predict(setting, name, index):
+        model = setting.make_model(name)
+        observation = model.env.reset()[index]
+        return functools.partial(model.predict, observation, model.predict(observation)[1], deterministic=False)
+
+    for setting in (TUNED[1], TUNED[0], TUNED[4], TUNED[6]):
+        kind, _, memory = str(setting).split(" | ")
+        compare(
+            f"`predict`, one {kind.split(',')[0]} observation, {memory}", functools.partial(predict, setting, index=0)
+        )
+    compare("`predict`, 256 observations", functools.partial(predict, replace(TUNED[1], n_envs=256), index=slice(None)))
+    models = {name: TUNED[1].make_model(name).learn(1) for name in (OURS, PEER)}
+
+    def evaluate(name):
+        models[name].env.seed(0)
+        evaluate_policy(models[name], models[name].env, 5)
+
+    compare("`evaluate_policy`, 5 episodes", lambda name: functools.partial(evaluate, name))
+    with tempfile.TemporaryDirectory() as folder:
+        compare("`save`", lambda name: lambda: models[name].save(Path(folder, name)))
+        compare("`load`", lambda name: lambda: type(models[name]).load(Path(folder, name)))
+
+        def python(*words):
+            return lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+
+        packages = {OURS: "sb3_ais", PEER: "sb3_contrib"}
+        compare("import", lambda name: python("-c", f"from {packages[name]} import {name}"), 0)
+        flags = "--env CartPoleNoVel-v1 -n 1 -params n_envs:1 n_steps:32 batch_size:32 n_epochs:1"
+        starts = {OURS: f"-m sb3_ais train {flags}", PEER: f"-m rl_zoo3.train --algo ppo_lstm {flags}"}
+        compare("zoo start-up, to one update", lambda name: python(*starts[name].split()), 0)
+
+
+def peak_megabytes(setting, name, rollouts):
+    model, peaks = setting.make_model(name), []
+    for count in rollouts:
+        model.learn(count * setting.n_envs * setting.n_steps, reset_num_timesteps=False)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024))
+    return peaks
+
+
+def memory():
+    """Peak resident megabytes of a new process."""
+
+    def measure(*arguments):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            return [f"{peak:,.0f}" for peak in pool.submit(peak_megabytes, *arguments).result()]
+
+    header("Rollout", OURS, PEER)
+    grid, image = Setting("KeyCorridorS3R3", 64, 128, 512, 1), Setting("image", 16, 128, 256, 1, length=100)
+    for setting in (grid, replace(grid, n_steps=1280), image, replace(image, n_steps=1280)):
+        label = f"{setting.kind}, {setting.n_envs} x {setting.n_steps}"
+        row(label, *measure(setting, OURS, [1]), *measure(setting, PEER, [1]))
+    early, late = measure(TUNED[4], OURS, [30, 270])
+    print(f"\n{OURS} on KeyCorridorS3R3 peaks at {early} after 30 rollouts, and at {late} after 300.")
+
+
+class AllAllowed(Noise):
+    def action_masks(self):
+        return np.ones(4, bool)
+
+
+def features():
+    """What each option costs: steps per second on 16 envs with default batches, and as a share of the default's."""
+
+    def model(env_class=Noise, **arguments):
+        return AISPPO("MlpLstmPolicy", make_vec_env(lambda: env_class("vector", 100), 16, seed=0), **arguments)
+
+    def grid(task, **options):
+        return AISPPO("MlpLstmPolicy", make_minigrid_vec_env(task, 16, 0, **options))
+
+    header("Option", "Steps/s", "Share")
+    for contenders in (
+        {
+            "default, vector observations": trainer(model()),
+            "`ais_coef=0`": trainer(model(ais_coef=0)),
+            '`ipm="mmd"`': trainer(model(ipm="mmd")),
+            '`ipm="energy"`': trainer(model(ipm="energy")),
+            '`memory="gru"`': trainer(model(policy_kwargs={"memory": "gru"})),
+            '`memory="legendre"`': trainer(model(policy_kwargs={"memory": "legendre"})),
+            "action masks": trainer(model(AllAllowed)),
+        },
+        {
+            "default, BabyAI-GoToLocal without its mission": trainer(grid("BabyAI-GoToLocal-v0", mission=False)),
+            "with the mission": trainer(grid("BabyAI-GoToLocal-v0")),
+            "with `NoveltyBonus`": trainer(grid("BabyAI-GoToLocal-v0", mission=False), NoveltyBonus()),
+        },
+    ):
+        rates, rollout = race(contenders, 0.4), AISPPO.auto_batches[0]
+        for name, rate in rates.items():
+            row(name, f"{np.median(rate) * rollout:,.0f}", f"{np.median(rate / next(iter(rates.values()))):.2f}")
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (learner, env, zoo, calls, memory, features)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", help=", ".join(sections))
+    for name in parser.parse_args().sections or sections:
+        print(f"## {name}\n\n{sections[name].__doc__}\n")
+        sections[name]()
+        print()

@@ -1,0 +1,78 @@
+"""The shape of the package, and the examples in its manual."""
+
+import ast
+import configparser
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+#: A part may import itself and lower levels.
+LEVELS = [
+    {"_lazy", "saving", "__version__"},
+    {"losses", "tabular", "layout", "schedules"},
+    {"envs"},
+    {"networks", "novelty"},
+    {"algorithms"},
+    {"zoo", "analysis"},
+    {"benchmark", "planning_cli"},
+    {"cli"},
+    {"__main__"},
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = ((prefix + alias.name).split(".") for alias in node.names)
+            yield from (name[1] for name in names if name[0] == "sb3_ais" and len(name) > 1)
+
+
+def test_imports_run_one_way():
+    level = {part: index for index, parts in enumerate(LEVELS) for part in parts}
+    for path in (ROOT / "sb3_ais").rglob("*.py"):
+        part = path.relative_to(ROOT / "sb3_ais").parts[0].removesuffix(".py")
+        if part == "__init__":
+            continue
+        for other in set(imported_parts(path)) - {part}:
+            assert level[other] < level[part] and (part, other) != ("networks", "envs"), f"{path} imports {other}"
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"), [("import sb3_ais.tabular", "torch"), ("from sb3_ais import AISPPO", "rl_zoo3")]
+)
+def test_an_import_leaves_out_what_it_does_not_need(statement, absent):
+    code = f"{statement}; import sys; print({absent!r} in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split()[-1] == "False"
+
+
+def test_every_package_is_listed_for_the_wheel():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "sb3_ais").rglob("*.py")}
+    assert set(config["options"]["packages"].split()) == found | {"sb3_ais.hyperparams"}
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```python" in page.read_text(encoding="utf-8") and not page.name.startswith("planning")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    from sb3_ais.algorithms.update import AISAlgorithm
+
+    learn = AISAlgorithm.learn
+    monkeypatch.setattr(AISAlgorithm, "learn", lambda model, _=None, *args, **kwargs: learn(model, 1, *args, **kwargs))
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(example, names)
+    assert names["model"].num_timesteps > 0
