@@ -19,7 +19,7 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   learning_rate: lin_0.002
   gae_lambda: 0.75
   gamma: 0.98
-  ent_coef: 0.05
+  ent_coef: 0.03
   vf_coef: 0.5
   normalize: {norm_obs: false, norm_reward: true}
   policy: sb3_ais.zoo.baselines.EncoderPolicy

@@ -17,13 +17,14 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   batch_size: 256
   n_epochs: 2
   learning_rate: lin_0.002
-  gae_lambda: 0.75
+  gae_lambda: 0.9
   gamma: 0.98
-  ent_coef: 0.05
+  ent_coef: 0.03
   vf_coef: 0.5
   normalize: {norm_obs: false, norm_reward: true}
   policy: sb3_ais.zoo.baselines.EncoderLstmPolicy
-  policy_kwargs: {lstm_hidden_size: 128, shared_lstm: true, enable_critic_lstm: false, net_arch: [64]}
+  # With a shared LSTM, which its critic does not train, it learnt none of the tuning tasks.
+  policy_kwargs: {lstm_hidden_size: 128, shared_lstm: false, enable_critic_lstm: true, net_arch: [64]}
 
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:

@@ -31,6 +31,8 @@ class Descent:
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.compiled = (
             type(optimizer) is th.optim.Adam
+            # Whoever has hooked or wrapped ``step`` expects it to be called.
+            and not any(value for name, value in vars(optimizer).items() if name == "step" or "_step_p" in name)
             and not any(g[name] for g in optimizer.param_groups for name in ("weight_decay", "amsgrad", "maximize"))
             and all(fast.suits(parameter) and parameter.is_contiguous() for parameter in self.parameters)
         )

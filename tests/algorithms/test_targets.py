@@ -104,6 +104,13 @@ def test_batch_size_counts_transitions():
     assert [batch.rows.size for batch in model.rollout_buffer.minibatches(64, np.random.default_rng(0))] == [64] * 8
 
 
+def test_a_hook_on_the_optimiser_sees_every_step():
+    model, steps = small(AISPPO, Noise(), batch_size=8, n_epochs=3), []
+    model.policy.optimizer.register_step_post_hook(lambda *_: steps.append(1))
+    model.learn(16)
+    assert len(steps) == 6
+
+
 def test_the_ais_loss_is_weighted_as_documented(algo):
     def losses(**options):
         model = small(algo, Noise(), batch_size=None, **frozen(algo), **options).learn(16)
