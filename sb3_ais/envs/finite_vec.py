@@ -5,7 +5,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
@@ -17,6 +16,8 @@ from sb3_ais.layout import PREVIOUS_REWARD
 from sb3_ais.tabular.simulator import simulator_of
 
 _BLOCK = 512
+# Importing the zoo swaps Gymnasium's TimeLimit for a subclass that ends the same episodes. This is the original.
+TimeLimit: Any = next(cls for cls in gym.wrappers.TimeLimit.__mro__ if cls.__module__.startswith("gymnasium."))
 
 
 class _Uniforms:
@@ -72,10 +73,13 @@ class FiniteVecEnv(BatchedVecEnv):
     def obstacle(cls, env: gym.Env) -> str | None:
         if type(env.unwrapped) is not FiniteEnv:
             return f"{type(env.unwrapped).__name__}, which is not FiniteEnv"
-        order = [type(layer) for layer in wrappers_of(env) if isinstance(layer, Monitor | TimeLimit)]
-        if TimeLimit in order and Monitor in order[order.index(TimeLimit) :]:
+        is_monitor = [
+            isinstance(layer, Monitor) for layer in wrappers_of(env) if isinstance(layer, Monitor | TimeLimit)
+        ]
+        if is_monitor != sorted(is_monitor, reverse=True):
             return "a TimeLimit outside a Monitor"
-        return super().obstacle(env)
+        known = (*cls.honoured, gym.wrappers.TimeLimit)
+        return next((f"the wrapper {type(w).__name__}" for w in wrappers_of(env) if type(w) not in known), None)
 
     def _take_episodes(self) -> _Uniforms:
         if any(game.state is None for game in self._games):

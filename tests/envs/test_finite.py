@@ -115,3 +115,12 @@ def test_bad_actions_are_refused(action):
         target.reset()
         with pytest.raises(ValueError, match=f"no action {action}"):
             target.step(argument)
+
+
+def test_the_zoos_time_limit_is_honoured_whichever_is_imported_first():
+    from rl_zoo3.gym_patches import PatchedTimeLimit
+
+    for limit in (PatchedTimeLimit, PatchedTimeLimit.__base__):
+        env = FiniteVecEnv([lambda limit=limit: limit(FiniteEnv(tb.tiger()), 2)])
+        env.reset()
+        assert [env.step(np.zeros(1))[2][0] for _ in range(4)] == [False, True, False, True]
