@@ -42,7 +42,7 @@ def run(algo: str, task: str, seed: int, logs: Path, configs: Path | None) -> di
     seconds = time.process_time() - began
     agent = ALGOS[algo].load(max((folder / algo).glob("*/*.zip"), key=lambda path: path.stat().st_mtime))
     record = {"algo": algo, "task": task, "seed": seed, "steps": agent.num_timesteps, "cpu_seconds": round(seconds, 1)}
-    return record | certify(agent, env_id, episodes=2000).to_dict()
+    return record | certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
 
 
 def table(records: list[dict]) -> None:

@@ -15,12 +15,21 @@ TIGER = tb.tiger()
 COLOURS = ["#0072B2", "#E69F00", "#009E73"]
 
 
-def value_function(axes: plt.Axes, optimum: tb.Solution) -> None:
+def value_function(axes: plt.Axes, model: tb.POMDP) -> None:
+    # A solution is exact only at the beliefs that its start can reach, so pool those of many starts.
+    tables = model.transition, model.observation, model.reward, model.discount
+    parts = [tb.solve(tb.POMDP(*tables, start=[p, 1 - p])).policy for p in np.linspace(0, 1, 21)]
+    policy = tb.AlphaPolicy(np.vstack([part.vectors for part in parts]), np.hstack([part.actions for part in parts]))
     left = np.linspace(0, 1, 1001)
     beliefs = np.column_stack([left, 1 - left])
-    axes.plot(left, beliefs @ optimum.policy.vectors.T, color="0.8", linewidth=0.8)
+    axes.plot(
+        left,
+        beliefs @ policy.vectors[np.unique((beliefs @ policy.vectors.T).argmax(axis=1))].T,
+        color="0.8",
+        linewidth=0.8,
+    )
     for action, name in enumerate(TIGER.actions):
-        values = np.where(optimum.policy(beliefs) == action, optimum.policy.value(beliefs), np.nan)
+        values = np.where(policy(beliefs) == action, policy.value(beliefs), np.nan)
         axes.plot(left, values, color=COLOURS[action], linewidth=3, label=name)
     axes.set(xlim=(0, 1), ylim=(15, 30), xlabel="P(tiger is left)", ylabel="Value", title="Tiger's optimal value")
     axes.legend(loc="upper center", ncols=3, frameon=False)
@@ -77,15 +86,15 @@ def controller_graph(axes: plt.Axes, agent: AISPPO) -> None:
             begin, end = place[node], place[target]
             arrow = {
                 "arrowstyle": "-|>",
-                "connectionstyle": "arc3,rad=-0.6",
+                "connectionstyle": "arc3,rad=-0.7",
                 "shrinkA": 25,
                 "shrinkB": 25,
                 "color": "0.3",
             }
             axes.annotate("", (end, 0), (begin, 0), arrowprops=arrow)
-            text = TIGER.observations[heard[0]] if len(heard) == 1 else "either"
-            height = 0.3 * (end - begin) + 0.07 * np.sign(end - begin)
-            axes.text((begin + end) / 2, height, text, ha="center", va="center", size=9)
+            text = TIGER.observations[heard[0]].removeprefix("hear-") if len(heard) == 1 else "either"
+            height = 0.35 * (end - begin) + 0.07 * np.sign(end - begin)
+            axes.text((begin + end) / 2, height, text, ha="center", va="center", size=8)
     title = f"The extracted controller: value {certificate.controller_value:.3f}"
     axes.set(xlim=(-0.5, controller.n_nodes - 0.5), ylim=(-0.9, 0.9), aspect="equal", title=title)
     axes.axis("off")
@@ -99,7 +108,8 @@ def bound_and_loss(axes: plt.Axes, optimum: tb.Solution) -> None:
     axes.plot(resolutions, [result.loss.high for result in results], "o", ms=4, color=COLOURS[1], label="true loss")
     axes.set(xscale="log", xlabel="Steps of the belief grid", ylabel="Loss", title="Quantising Tiger's belief")
     axes.set_yscale("symlog", linthresh=0.1)
-    axes.legend(frameon=False, loc="center right", bbox_to_anchor=(1, 0.65))
+    axes.set_ylim(-0.05, 4e4)
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.6, 0.12))
 
 
 def main() -> None:
@@ -109,7 +119,7 @@ def main() -> None:
     args = parser.parse_args()
     agent, optimum = AISPPO.load(args.agent), tb.solve(TIGER, 1e-6)
     for name, draw, subject, height in (
-        ("value", value_function, optimum, 3.6),
+        ("value", value_function, TIGER, 3.6),
         ("state", learnt_state, agent, 3.6),
         ("controller", controller_graph, agent, 2.7),
         ("bound", bound_and_loss, optimum, 3.6),

@@ -132,7 +132,7 @@ def certify_command(argv: list[str]) -> None:
     parser.add_argument("--env", required=True, help="its task, such as sb3_ais/Tiger-v0, or a .POMDP file")
     parser.add_argument("--episodes", type=int, default=1000, help="for the agent's value (default: %(default)s)")
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions in those episodes")
-    parser.add_argument("--max-nodes", type=int, default=300, help="of the controller (default: %(default)s)")
+    parser.add_argument("--max-nodes", type=int, default=2000, help="of the controller (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="of the episodes (default: %(default)s)")
     parser.add_argument("-o", "--output", type=Path, help="save the controller to this .npz file")
     args = parser.parse_args(argv)

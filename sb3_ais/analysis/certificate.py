@@ -139,7 +139,7 @@ def certify(
     deterministic: bool = False,
     precision: float = 1e-3,
     time_limit: float | None = 30.0,
-    max_nodes: int = 300,
+    max_nodes: int = 2000,
     seed: int | None = 0,
     normaliser: VecNormalize | None = None,
     progress: Callable[[str, float], None] = lambda stage, fraction: None,
