@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_ais.networks.kernels import dense
+from sb3_ais.networks.kernels import dense, scores
 
 #: Wider layers are better served by torch, which can spread them over threads.
 MAX_WIDTH = 512
@@ -97,3 +97,18 @@ def mlp(modules: Iterable[nn.Module], inputs: th.Tensor) -> th.Tensor:
     for module in modules:
         inputs = module(inputs)
     return inputs
+
+
+class LogScore(th.autograd.Function):
+    """``scores.log_score`` of a tensor of logits."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: th.Tensor, outcomes: th.Tensor, sizes: list[int], repeats: list[int]) -> th.Tensor:
+        ctx.grad = th.empty(logits.shape)
+        groups = np.array([sizes, repeats])
+        return th.tensor(scores.log_score(*arrays(logits, outcomes), *groups, ctx.grad.numpy()))
+
+    @staticmethod
+    @th.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: th.Tensor) -> Any:
+        return ctx.grad * grad, None, None, None

@@ -63,9 +63,10 @@ class CategoricalLaw(Law):
         return [part.unflatten(1, (size, -1)) for part, size in zip(parts, self.sizes, strict=True)]
 
     def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
-        targets = (outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first).split(
-            self.repeats, 1
-        )
+        outcome = outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first
+        if ipm == "kl" and fast.suits(parameters):
+            return fast.LogScore.apply(parameters, outcome, self.sizes, self.repeats)
+        targets = outcome.split(self.repeats, 1)
         scores = [categorical_score(ipm, *group) for group in zip(self._groups(parameters), targets, strict=True)]
         return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean()
 

@@ -16,6 +16,7 @@ from sb3_ais.layout import Layout
 from sb3_ais.networks import fast
 from sb3_ais.networks.acting import CompiledStep
 from sb3_ais.networks.descent import Descent
+from sb3_ais.networks.heads import CategoricalLaw
 from sb3_ais.networks.kernels.dense import add_product
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
@@ -55,6 +56,18 @@ def test_the_one_hot_layer(space):
     th.testing.assert_close(ours, plain)
     with pytest.raises(ValueError, match="outside its space"):
         layer(ids + 20)
+
+
+def test_the_log_score(monkeypatch):
+    space = spaces.MultiDiscrete([11, 6, 4] * 20 + [2, 300], seed=0)
+    law = CategoricalLaw(Layout(space).leaves[0])
+    logits = (th.randn(9, law.width) * th.logspace(-2, 2, 9)[:, None]).requires_grad_()
+    outcome = th.as_tensor(np.array([space.sample() for _ in range(9)]))
+    results = [law.score("kl", logits, outcome)]
+    monkeypatch.setattr(fast, "suits", lambda *_: False)
+    results.append(law.score("kl", logits, outcome))
+    ours, plain = ([score, *th.autograd.grad(outcome.numel() * score, logits)] for score in results)
+    th.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-5)
 
 
 def test_one_hot_codes_are_sb3s():

@@ -134,10 +134,13 @@ def add_product(a: np.ndarray, flip: bool, b: np.ndarray, c: np.ndarray) -> None
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     rows, columns = matrix.shape
     out = _empty(columns, rows)
-    for top in range(0, rows, 8):
-        for column in range(columns):
-            for row in range(top, min(top + 8, rows)):
-                out[column, row] = matrix[row, column]
+    source, target = matrix.reshape(-1), out.reshape(-1)
+    # In square blocks, so that each cache line is fetched once. Unsigned indices skip Numba's test for negative ones.
+    for top in range(0, rows, 16):
+        for left in range(0, columns, 16):
+            for column in range(left, min(left + 16, columns)):
+                for row in range(top, min(top + 16, rows)):
+                    target[np.uint64(column * rows + row)] = source[np.uint64(row * columns + column)]
     return out
 
 
