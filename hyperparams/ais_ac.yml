@@ -184,7 +184,8 @@ sb3_ais/Tiger-v0: &finite
   ais_learning_rate: 0.01
   gamma: 0.8
   gae_lambda: 0.3
-  ent_coef: 0.25
+  # With much less, the agent settles for listening for ever.
+  ent_coef: 0.6
   vf_coef: 3.0
   ais_coef: 10.0
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
@@ -194,6 +195,7 @@ sb3_ais/Voicemail-v0:
   <<: *finite
   n_timesteps: 1003520
   gamma: 0.95
+  ent_coef: 0.25
 
 sb3_ais/CheeseMaze-v0:
   <<: *finite
