@@ -172,6 +172,7 @@ MiniGrid-WFC-RoomsFabric-v0: *minigrid
 # Each budget is a whole number of rollouts, so that a linear schedule ends at 0 and not below it.
 sb3_ais/Tiger-v0: &finite
   policy: MlpLstmPolicy
+  barrier_coef: 0
   vec_env_wrapper: sb3_ais.envs.batch_finite
   callback: sb3_ais.schedules.EntropyDecay
   n_envs: 128

@@ -70,7 +70,7 @@ class AISActorCritic(AISAlgorithm):
         transition_share: float = 1.0,
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
-        barrier_coef: float = 0.0,
+        barrier_coef: float | Literal["auto"] = "auto",
     ):
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.critic_learning_rate = arguments.pop("critic_learning_rate")

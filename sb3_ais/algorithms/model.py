@@ -61,7 +61,7 @@ class AISModel(OnPolicyAlgorithm):
         ais_lambda: float,
         ipm: str,
         transition_share: float,
-        barrier_coef: float,
+        barrier_coef: Any,
         _init_setup_model: bool,
         **kwargs: Any,
     ):
@@ -100,6 +100,9 @@ class AISModel(OnPolicyAlgorithm):
     def _check_settings(self) -> None:
         """Check and convert the arguments. This runs after ``load`` has applied its overrides too."""
         check_ipm(self.ipm)
+        continuous = isinstance(self.action_space, gym.spaces.Box)
+        if self.barrier_coef == settings.AUTO:
+            self.barrier_coef = 0.0 if continuous else settings.BARRIER_COEF
         for name in ("ais_coef", "ent_coef", "vf_coef", "barrier_coef"):
             setattr(self, name, settings.number(name, getattr(self, name)))
         for name in ("ais_lambda", "gamma", "gae_lambda", "transition_share"):
@@ -108,7 +111,7 @@ class AISModel(OnPolicyAlgorithm):
             setattr(self, name, settings.flag(name, getattr(self, name)))
         if self.transition_share == 0:
             raise ValueError("transition_share must be above 0. To drop the transition loss, set ais_lambda=1.")
-        if self.barrier_coef and isinstance(self.action_space, gym.spaces.Box):
+        if self.barrier_coef and continuous:
             raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
         if self.max_grad_norm != float("inf"):
             self.max_grad_norm = settings.number("max_grad_norm", self.max_grad_norm)

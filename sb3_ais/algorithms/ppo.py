@@ -49,7 +49,7 @@ class AISPPO(AISAlgorithm):
         ``batch_size``; a number that does not fit into those two is refused.
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
-        useless so far, which an entropy bonus does not.
+        useless so far, which an entropy bonus does not. ``"auto"`` is 0.01, or 0 for a ``Box``.
     """
 
     algorithm_name = "AISPPO"
@@ -88,7 +88,7 @@ class AISPPO(AISAlgorithm):
         transition_share: float = 0.25,
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
-        barrier_coef: float = 0.0,
+        barrier_coef: float | Literal["auto"] = "auto",
     ):
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         self.n_epochs, self.target_kl = arguments.pop("n_epochs"), arguments.pop("target_kl")

@@ -9,6 +9,9 @@ from stable_baselines3.common.utils import FloatSchedule
 AUTO = "auto"
 #: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
 BPTT_STEPS = 32
+#: The log barrier that ``"auto"`` gives discrete actions. Without one a converged policy grows so sure of itself that
+#: a single bad update can leave it going round in circles, with no reward to learn from ever again.
+BARRIER_COEF = 0.01
 #: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
 MAX_ROLLOUT = 100_000_000
 

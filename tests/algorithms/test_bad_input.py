@@ -78,6 +78,11 @@ def test_non_finite_data_stops_before_the_weights(algo, part, value, word, at_en
     assert th.equal(weights(model), before) and all(value.isfinite().all() for value in model.policy.buffers())
 
 
+def test_the_barrier_needs_discrete_actions(algo):
+    with pytest.raises(ValueError, match="for discrete actions"):
+        small(algo, Noise(action_space=BOX), barrier_coef=0.1)
+
+
 def test_learning_needs_an_env(tmp_path):
     small(AISPPO, Noise()).save(tmp_path / "model")
     with pytest.raises(ValueError, match="no env"):
