@@ -74,11 +74,15 @@ MiniGrid-ObstructedMaze-1Dlh-v0:
   n_timesteps: !!float 1e6
 MiniGrid-FourRooms-v0:
   <<: *minigrid
-  n_timesteps: !!float 1.8e6
-  # The goal is found by chance anyway, so the bonus would only distract.
+  n_timesteps: !!float 2e6
+  # The goal is found by chance anyway, so all that helps is not to search a place twice.
   callback:
-    - sb3_ais.NoveltyBonus: {bonus: 0, repeat_penalty: 0.003}
+    - sb3_ais.NoveltyBonus: {bonus: 0, repeat_penalty: 0.01}
+  gamma: 0.97
+  gae_lambda: 0.5
   barrier_coef: 0.005
+  ais_coef: 4
+  ais_lambda: 0.5
 MiniGrid-MemoryS13-v0:
   <<: *minigrid
   n_timesteps: !!float 1.2e6
