@@ -75,6 +75,7 @@ class SequenceBuffer:
 
     def reset(self) -> None:
         self._terminal.clear()
+        self.fields.clear()
         self.full = False
 
     def store_observation(self, step: int, observation: Any) -> Arrays:

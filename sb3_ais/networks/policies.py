@@ -13,8 +13,8 @@ from sb3_ais.networks.agent import AISNetworks, Summary
 from sb3_ais.networks.runtime import FewThreads
 from sb3_ais.saving import replace_safely
 
-#: Calls of ``predict`` in a row, with neither a state nor episode starts, that are taken for a forgetful loop
-FORGETFUL_CALLS = 5
+#: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
+FORGETFUL_CALLS = 3
 
 
 class Request(NamedTuple):
@@ -105,7 +105,8 @@ class AISPolicy(AISNetworks):
         :return: The action, and the state to pass next time
         """
         if self._stateless_calls < FORGETFUL_CALLS:
-            self._stateless_calls = self._stateless_calls + 1 if state is None and episode_start is None else 0
+            forgets = state is None and (episode_start is None or not np.all(episode_start))
+            self._stateless_calls = self._stateless_calls + 1 if forgets else 0
             if self._stateless_calls == FORGETFUL_CALLS:
                 warnings.warn(
                     "predict keeps being called without a state, so the agent has no memory. "
@@ -134,6 +135,11 @@ class AISPolicy(AISNetworks):
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
         arrays, batched = self.layout.as_batch(observation)
         return self.tensors(arrays), batched
+
+    def extract_features(self, obs: Any, features_extractor: Any = None) -> Any:
+        """Encode observations with no memory: one tensor, or the actor's and the critic's if they do not share it."""
+        features = self.features_extractor.encoder(obs)
+        return features if self.share_features_extractor else (features, self.critic_encoder(obs))
 
     def masks_in(self, obs: Any) -> th.Tensor | None:
         """The action masks in a batch of observations, if it holds any."""

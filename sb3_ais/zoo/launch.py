@@ -21,7 +21,7 @@ def _peek(argv: list[str]) -> argparse.Namespace:
 
 
 def register_extra_envs() -> None:
-    """Register POPGym's ids, which our YAMLs name, if it is installed."""
+    """Register POPGym's ids, which the zoo does not know, if it is installed."""
     with suppress(ImportError):
         import popgym  # noqa: F401
 

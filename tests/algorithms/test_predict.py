@@ -80,6 +80,7 @@ def test_evaluation_does_not_change_training(algo, options):
 def test_the_policys_methods_agree(algo, seeded):
     policy = small(algo, Noise(), policy_kwargs={"enable_critic_lstm": True}).policy
     policy.action_net.weight.data.normal_()
+    assert policy.extract_features(th.ones(2, 3)).shape == (2, 128)
     observations, starts = th.randn(2, 6, 3), (th.rand(2, 6) < 0.3).float()
     state, steps = (policy.initial_state(2),), []
     for observation, start in zip(observations.unbind(1), starts.unbind(1), strict=True):
