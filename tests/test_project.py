@@ -16,7 +16,7 @@ LEVELS = [
     {"losses", "tabular", "layout", "schedules"},
     {"envs"},
     {"networks", "novelty"},
-    {"algorithms"},
+    {"algorithms", "AISPPO", "AISActorCritic"},
     {"zoo", "analysis"},
     {"benchmark", "planning_cli"},
     {"cli"},
