@@ -121,15 +121,15 @@ def zoo():
     entry = plan_runs(["ais_ppo"], [task], [0], [], Protocol())[0].hyperparams
     peer = {key: entry[key] for key in ("n_envs", "n_steps", "batch_size", "n_epochs")} | {"algo": "ppo_lstm"}
     shared = {"policy_kwargs.shared_lstm": True, "policy_kwargs.enable_critic_lstm": False}
+    usual = {"policy": "MlpLstmPolicy", "policy_kwargs": None, "callback": None}
+    usual["env_wrapper"] = "minigrid.wrappers.FlatObsWrapper"
     variants = {
         "AISPPO, fast env": {"algo": "ais_ppo"},
         "AISPPO, stock env": {"algo": "ais_ppo"} | stock,
         "RecurrentPPO, one shared LSTM, fast env": peer | shared,
         "RecurrentPPO, one shared LSTM, stock env": peer | shared | stock,
         "RecurrentPPO, `ppo_lstm.yml` (two LSTMs), stock env": peer | stock,
-        "RecurrentPPO, its default network, stock env": peer
-        | stock
-        | {"policy": "MlpLstmPolicy", "policy_kwargs": None},
+        "RecurrentPPO, its default network on `FlatObsWrapper`, no bonus": peer | stock | usual,
     }
     with tempfile.TemporaryDirectory() as folder:
         runs = plan_runs([], [task], [0], list(variants.items()), Protocol())

@@ -60,6 +60,16 @@ class MissionTokens:
         return tokens + [0] * (BABYAI_LENGTH - len(tokens))
 
 
+class _Counts(np.ndarray):
+    """SB3 sizes its inputs with ``sum(nvec)``, and RecurrentPPO's LSTM refuses a NumPy integer."""
+
+    def __iter__(self) -> Any:
+        return iter(self.tolist())
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False, /) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
 class MiniGridSpace(spaces.MultiDiscrete):
     """
     A flat MiniGrid observation: the view in C order, the direction, then any mission tokens.
@@ -79,8 +89,7 @@ class MiniGridSpace(spaces.MultiDiscrete):
         self.n_constant = len(mission_counts)
         counts = [*CELL_COUNTS * (width * height), 4, *mission_counts]
         super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)  # type: ignore[arg-type]
-        # SB3 sums these in their own dtype, where bytes would overflow.
-        self.nvec = self.nvec.astype(np.int64)
+        self.nvec = self.nvec.astype(np.int64).view(_Counts)
 
     def encode(self, observation: Any) -> Any:
         """Flatten a raw observation; pass a flat one through."""

@@ -7,6 +7,7 @@ from minigrid.core.world_object import Lava
 from minigrid.envs import EmptyEnv
 from minigrid.utils.baby_ai_bot import BabyAIBot
 from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, RGBImgPartialObsWrapper
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
@@ -114,6 +115,13 @@ def test_it_is_a_full_vec_env(tmp_path):
         env.step(np.zeros(2, int))
     model = A2C("MlpPolicy", env).learn(40)
     assert len(load_results(tmp_path)) == len(model.ep_info_buffer) >= 8
+
+
+def test_recurrent_ppo_takes_it_with_its_own_policy(tmp_path):
+    env = make_minigrid_vec_env(EMPTY, 2)
+    RecurrentPPO("MlpLstmPolicy", env, n_steps=4, n_epochs=1).learn(8).save(tmp_path / "model")
+    assert RecurrentPPO.load(tmp_path / "model", env).predict(env.reset())[0].shape == (2,)
+    assert type(env.observation_space.sample()) is np.ndarray
 
 
 def test_what_it_cannot_honour_is_kept():
