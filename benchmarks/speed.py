@@ -24,15 +24,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch as th
 from settings import HELD_OUT, TUNED, Noise, Setting
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ais import AISPPO, NoveltyBonus
+from sb3_ais.analysis import export_onnx, inspect
 from sb3_ais.benchmark.plan import Protocol, plan_runs
 from sb3_ais.benchmark.run import set_up
 from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
+from sb3_ais.networks.extractor import MEMORIES
 from sb3_ais.networks.kernels.dense import add_product
 
 ROUNDS = 3
@@ -239,6 +242,7 @@ def features():
             '`ipm="energy"`': trainer(model(ipm="energy")),
             '`memory="gru"`': trainer(model(policy_kwargs={"memory": "gru"})),
             '`memory="legendre"`': trainer(model(policy_kwargs={"memory": "legendre"})),
+            '`ais_target="z"`': trainer(model(policy_kwargs={"ais_target": "z"})),
             "action masks": trainer(model(AllAllowed)),
         },
         {
@@ -252,8 +256,30 @@ def features():
             row(name, f"{np.median(rate) * rollout:,.0f}", f"{np.median(rate / next(iter(rates.values()))):.2f}")
 
 
+def analysis():
+    """Milliseconds to export a default policy, and for one step of it on one vector observation."""
+    header("Memory", "`export_onnx`", "`predict`", "`inspect`", "onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    for kind in MEMORIES:
+        model = AISPPO("MlpLstmPolicy", Noise("vector", 100), policy_kwargs={"memory": kind})
+        observation = model.env.reset()
+        state = model.predict(observation)[1]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "policy.onnx")
+            rates = race({"export": functools.partial(export_onnx, model, path)}, 0)
+            session = onnxruntime.InferenceSession(path, options)
+        inputs = {"observation": observation, "state": state[0], "episode_start": np.zeros(1, bool)}
+        steps = {
+            "predict": functools.partial(model.predict, observation, state, deterministic=True),
+            "inspect": functools.partial(inspect, model, observation, state),
+            "onnx": functools.partial(session.run, None, inputs),
+        }
+        row(kind, *(f"{1000 / np.median(rate):.4g}" for rate in (rates | race(steps, 0.2)).values()))
+
+
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (learner, env, zoo, calls, memory, features)}
+    sections = {section.__name__: section for section in (learner, env, zoo, calls, memory, features, analysis)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     for name in parser.parse_args().sections or sections:

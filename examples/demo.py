@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from sb3_ais.analysis import draw_predictions, record_gif
 from sb3_ais.benchmark.plan import Protocol, plan_runs
-from sb3_ais.benchmark.run import LearningCurve, final_return, set_up
+from sb3_ais.benchmark.run import LearningCurve, final_returns, set_up
 
 TASK, OUT = "MiniGrid-KeyCorridorS3R3-v0", Path("demo")
 
@@ -19,7 +19,7 @@ with tempfile.TemporaryDirectory() as folder:
     manager, model = set_up(run, Path(folder))
     model.learn(manager.n_timesteps, [*manager.callbacks, curve], progress_bar=True)
     model.env.close()
-score = final_return(manager, model, 200)
+score = float(final_returns(manager, model, 200)["final_return"])
 steps, seconds, returns = zip(*curve.points, strict=True)
 print(f"Return on 200 new levels: {score:.3f}, after {steps[-1]:,} steps in {seconds[-1]:.0f} s")
 

@@ -30,7 +30,15 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   ipm: kl
   transition_share: 0.25
   policy: MlpLstmPolicy
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 128, lstm_kwargs: {horizon: 16}, net_arch: [64]}
+  policy_kwargs:
+    memory: lstm
+    lstm_hidden_size: 128
+    lstm_kwargs: {horizon: 16}
+    net_arch: [64]
+    # The plain network, which these entries and those of the small POMDPs are tuned for
+    normalize_memory: false
+    action_gain: 1
+    reward_per_action: false
 
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
@@ -194,7 +202,7 @@ sb3_ais/Tiger-v0: &finite
   vf_coef: 3.0
   ais_coef: 10.0
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
-    features_extractor_kwargs=dict(features_dim=16))"
+    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
 
 sb3_ais/Voicemail-v0:
   <<: *finite
@@ -224,7 +232,7 @@ sb3_ais/RockSample-v0:
   ais_coef: 8.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=64, net_arch=[64], ais_hidden_size=64,
-    features_extractor_kwargs=dict(features_dim=16))"
+    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
 
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
@@ -241,4 +249,4 @@ sb3_ais/DroneSurveillance-v0:
   ais_coef: 2.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
-    features_extractor_kwargs=dict(features_dim=32))"
+    features_extractor_kwargs=dict(features_dim=32), normalize_memory=False, action_gain=1, reward_per_action=False)"

@@ -29,7 +29,15 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   ipm: kl
   transition_share: 0.25
   policy: MlpLstmPolicy
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 128, lstm_kwargs: {horizon: 16}, net_arch: [64]}
+  policy_kwargs:
+    memory: lstm
+    lstm_hidden_size: 128
+    lstm_kwargs: {horizon: 16}
+    net_arch: [64]
+    # The plain network, which these entries and those of the small POMDPs are tuned for
+    normalize_memory: false
+    action_gain: 1
+    reward_per_action: false
 
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
@@ -195,7 +203,7 @@ sb3_ais/Tiger-v0: &finite
   ais_coef: 10.0
   transition_share: 1.0
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
-    features_extractor_kwargs=dict(features_dim=16))"
+    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
 
 sb3_ais/Voicemail-v0:
   <<: *finite
@@ -227,7 +235,7 @@ sb3_ais/RockSample-v0:
   ais_coef: 8.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=64, net_arch=[64], ais_hidden_size=64,
-    features_extractor_kwargs=dict(features_dim=16))"
+    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
 
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
@@ -242,4 +250,95 @@ sb3_ais/DroneSurveillance-v0:
   ais_coef: 2.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
-    features_extractor_kwargs=dict(features_dim=32))"
+    features_extractor_kwargs=dict(features_dim=32), normalize_memory=False, action_gain=1, reward_per_action=False)"
+
+# Control without velocities. The actions' effects are plain to see, so the previous action needs no extra weight.
+CartPoleNoVel-v1:
+  policy: MlpLstmPolicy
+  n_envs: 16
+  n_timesteps: 99328
+  n_steps: 64
+  batch_size: 256
+  n_epochs: 6
+  learning_rate: lin_0.001
+  clip_range: lin_0.2
+  gae_lambda: 0.95
+  ent_coef: 0.0
+  barrier_coef: 0.002
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 64, action_gain: 1}
+
+PendulumNoVel-v1:
+  policy: MlpLstmPolicy
+  n_envs: 16
+  n_timesteps: 98304
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 12
+  learning_rate: lin_0.001
+  gamma: 0.93
+  gae_lambda: 0.9
+  ent_coef: 0.0
+  use_sde: true
+  sde_sample_freq: 4
+  # In a window of four steps the velocity can be read off from the start.
+  policy_kwargs: "dict(memory='legendre', lstm_hidden_size=64, lstm_kwargs=dict(horizon=4, order=4, channels=16),
+    action_gain=1, activation_fn=nn.ReLU, log_std_init=-1.5)"
+
+MountainCarContinuousNoVel-v0:
+  policy: MlpLstmPolicy
+  n_envs: 8
+  n_timesteps: 249856
+  n_steps: 256
+  batch_size: 512
+  n_epochs: 4
+  learning_rate: lin_0.001
+  gamma: 0.997
+  gae_lambda: 0.9
+  ent_coef: 0.0
+  # Noise that lasts is what first swings the car up the hill.
+  use_sde: true
+  sde_sample_freq: 16
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 32, action_gain: 1, log_std_init: -1.5}
+
+# POPGym. Here each action is paid at once and changes nothing, and the cards to come cannot be predicted.
+popgym-RepeatPreviousMedium-v0: &repeat
+  policy: MlpLstmPolicy
+  n_envs: 32
+  n_timesteps: 307200
+  n_steps: 32
+  batch_size: 256
+  n_epochs: 3
+  learning_rate: lin_0.002
+  gamma: 0.5
+  gae_lambda: 0.5
+  ent_coef: 0.0
+  barrier_coef: 0.0
+  ais_lambda: 1.0
+  policy_kwargs: {memory: legendre, lstm_kwargs: {horizon: 40, order: 64, channels: 4}, action_gain: 0}
+
+popgym-RepeatPreviousEasy-v0:
+  <<: *repeat
+  n_timesteps: 51200
+
+# The class's defaults, with a falling learning rate.
+popgym-CountRecallMedium-v0: &popgym
+  policy: MlpLstmPolicy
+  n_envs: 16
+  n_timesteps: 512000
+  learning_rate: lin_0.001
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
+popgym-NoisyPositionOnlyCartPoleMedium-v0: *popgym
+popgym-PositionOnlyPendulumMedium-v0: *popgym
+
+sb3_ais/BlindCatch-v0:
+  policy: CnnLstmPolicy
+  n_envs: 32
+  n_timesteps: 153600
+  n_steps: 32
+  batch_size: 128
+  learning_rate: lin_0.001
+  gamma: 0.95
+  gae_lambda: 0.8
+  ais_coef: 5
+  ais_lambda: 0.9
+  policy_kwargs: {memory: lstm, features_extractor_kwargs: {features_dim: 128}}

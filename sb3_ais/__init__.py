@@ -34,3 +34,4 @@ for _name, _limit in {
     gym.register(
         f"sb3_ais/{_name}-v0", "sb3_ais.envs.finite:make_task", kwargs={"name": _name}, max_episode_steps=_limit
     )
+gym.register("sb3_ais/BlindCatch-v0", "sb3_ais.envs.catch:BlindCatch")

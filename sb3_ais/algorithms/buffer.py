@@ -114,6 +114,18 @@ class SequenceBuffer:
                 arrays[key][index] = value
         return arrays
 
+    def successors(self, minibatch: Minibatch) -> tuple[np.ndarray, np.ndarray]:
+        """
+        Find the steps of a minibatch whose episode goes on within their sequence.
+
+        :return: Their places among the real steps, and those of the steps that follow among all the flattened rows
+        """
+        rows = minibatch.rows
+        followed = np.zeros(rows.shape, bool)
+        followed[:-1] = (rows[1:] != rows[:-1]) & ~self.dones.ravel()[rows[:-1]]
+        real = followed.ravel() if minibatch.real is None else followed.ravel()[minibatch.real]
+        return np.flatnonzero(real), np.flatnonzero(followed) + rows.shape[1]
+
     def blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
         """Split ``rows``, by default all, into blocks whose observations are small enough to copy as floats."""
         rows = np.arange(self.buffer_size * self.n_envs) if rows is None else rows

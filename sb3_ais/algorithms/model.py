@@ -73,7 +73,7 @@ class AISModel(OnPolicyAlgorithm):
             )
         if env is not None:
             env = maybe_make_env(env, kwargs["verbose"])
-            make_actions(env.action_space)
+            make_actions(env.action_space)  # Refuses a space with a message, before SB3 trips over it
         super().__init__(policy, env, _init_setup_model=False, **kwargs)
         self.batch_size, self.bptt_steps = batch_size, bptt_steps
         self.normalize_advantage, self.normalize_value = normalize_advantage, normalize_value
@@ -137,6 +137,8 @@ class AISModel(OnPolicyAlgorithm):
             id_counts=self._id_counts,
             **self.policy_kwargs,
         ).to(self.device)
+        if self.policy.slow_extractor is not None and self.bptt_steps == 1:
+            raise ValueError("ais_target='z' compares neighbouring steps of a sequence: make bptt_steps at least 2.")
         self.policy.expects_masks = self._trained_with_masks
         state_dim = sum(self.policy.state_sizes)
         self.rollout_buffer = SequenceBuffer(self.policy.layout, self.n_steps, self.n_envs, self.bptt_steps, state_dim)
@@ -166,6 +168,11 @@ class AISModel(OnPolicyAlgorithm):
         finally:
             self._generator.set_state(shared.get_state())
             shared.set_state(before)
+
+    @property
+    def predicts_observations(self) -> bool:
+        """Whether training teaches the heads to predict the next observation."""
+        return bool(self.ais_coef) and self.policy.slow_extractor is None
 
     def _asks_env_for_masks(self, env: VecEnv) -> bool:
         return ACTION_MASK not in parts_of(self.observation_space) and env.has_attr("action_masks")
@@ -206,7 +213,7 @@ class AISModel(OnPolicyAlgorithm):
     def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
         """Load as SB3 does. Other keyword arguments replace the constructor's, and an unknown one is refused."""
         known = set(inspect.signature(OnPolicyAlgorithm.load).parameters)
-        for ancestor in cls.__mro__:
+        for ancestor in cls.__mro__[: cls.__mro__.index(AISModel)]:
             known |= set(inspect.signature(ancestor.__init__).parameters)  # type: ignore[misc]
         if unknown := sorted(set(kwargs) - known):
             raise ValueError(f"{cls.__name__} has no argument {unknown[0]!r}: check its spelling.")

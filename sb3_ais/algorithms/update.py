@@ -3,12 +3,12 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import explained_variance
+from stable_baselines3.common.utils import explained_variance, polyak_update
 
 from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.buffer import Minibatch
@@ -19,6 +19,8 @@ from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
 
 #: What ``learn()`` runs when it is given no budget
 DEFAULT_TIMESTEPS = 200_000
+#: With ``ais_target="z"``, the share of the way to the extractor that its slow copy moves before each update
+SLOW_RATE = 0.05
 
 
 class Evaluation(NamedTuple):
@@ -75,9 +77,7 @@ class AISAlgorithm(RolloutLoop):
         policy.set_training_mode(True)
         self._update_schedules()
         if self.ais_coef:
-            for rows in buffer.blocks():
-                targets = policy.tensors(buffer.next_observations_at(rows))
-                policy.heads.observe(targets, self._tensor(buffer.take(buffer.reward_targets, rows)))
+            self._follow_targets()
         history: dict[str, list[float]] = defaultdict(list)
         descend = Descent(policy.optimizer, self.max_grad_norm)
         with self._own_randomness():
@@ -95,6 +95,16 @@ class AISAlgorithm(RolloutLoop):
         if hasattr(policy, "log_std"):
             self.logger.record("train/std", policy.log_std.exp().mean().item())
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _follow_targets(self) -> None:
+        """Bring the scales of what the heads predict, and any slow extractor, up to date."""
+        policy, buffer = self.policy, self.rollout_buffer
+        for rows in buffer.blocks():
+            policy.heads.reward_standardiser.update(self._tensor(buffer.take(buffer.reward_targets, rows))[:, None])
+            if policy.slow_extractor is None:
+                policy.heads.observe(policy.tensors(buffer.next_observations_at(rows)))
+        if policy.slow_extractor is not None:
+            polyak_update(policy.features_extractor.parameters(), policy.slow_extractor.parameters(), SLOW_RATE)
 
     def _run_epoch(self, descend: Descent, history: dict[str, list[float]]) -> bool:
         """Pass once over the rollout. Return False if the policy has moved past ``target_kl``."""
@@ -117,9 +127,8 @@ class AISAlgorithm(RolloutLoop):
         actions = take(buffer.actions)
         codes = policy.actions.encode(actions)
         starts = take(buffer.episode_starts).view(minibatch.rows.shape)
-        summary = policy.unroll(
-            policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts
-        )
+        sequences = policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts
+        summary = policy.unroll(*sequences)
         if minibatch.real is not None:
             rows, real = rows[minibatch.real], self._tensor(minibatch.real)
             summary, actions, codes = Summary(summary.z[real], summary.critic[real]), actions[real], codes[real]
@@ -151,7 +160,7 @@ class AISAlgorithm(RolloutLoop):
         if self.barrier_coef:
             terms["barrier_loss"] = self.barrier_coef, score.barrier()
         if self.ais_coef:
-            terms |= self._ais_terms(th.cat([summary.z, codes], 1), rows)
+            terms |= self._ais_terms(th.cat([summary.z, codes], 1), rows, minibatch, sequences)
         logs |= {name: term.item() for name, (_, term) in terms.items()}
         loss = actor_loss
         for weight, term in list(terms.values())[1:]:
@@ -160,18 +169,27 @@ class AISAlgorithm(RolloutLoop):
         logs["loss"] = loss.item()
         return loss, logs
 
-    def _ais_terms(self, inputs: th.Tensor, rows: np.ndarray) -> dict[str, tuple[float, th.Tensor]]:
-        """The two terms of the AIS loss, each with its weight."""
-        heads, buffer = self.policy.heads, self.rollout_buffer
-        reward_loss = heads.reward_loss(inputs, self._tensor(buffer.take(buffer.reward_targets, rows)))
-        if self.transition_share < 1:
-            # Every step has a transition to learn from, so a sample will do. Rewards can be rare, and all are used.
-            sample = self._rng.permutation(len(rows))[: math.ceil(self.transition_share * len(rows))]
-            inputs, rows = inputs.index_select(0, self._tensor(sample)), rows[sample]
-        transition_loss = heads.transition_loss(
-            self.ipm, inputs, self.policy.tensors(buffer.next_observations_at(rows))
-        )
-        return {
-            "ais_reward_loss": (self.ais_coef * self.ais_lambda, reward_loss),
-            "ais_transition_loss": (self.ais_coef * (1 - self.ais_lambda), transition_loss),
-        }
+    def _sample(self, count: int) -> np.ndarray:
+        """Choose among transitions. Every step has one, so a sample will do; rewards can be rare, and all are used."""
+        if self.transition_share == 1:
+            return np.arange(count)
+        return self._rng.permutation(count)[: math.ceil(self.transition_share * count)]
+
+    def _ais_terms(
+        self, inputs: th.Tensor, rows: np.ndarray, minibatch: Minibatch, sequences: tuple[Any, ...]
+    ) -> dict[str, tuple[float, th.Tensor]]:
+        """The terms of the AIS loss, each with its weight. ``sequences`` is what the policy unrolled."""
+        policy, buffer = self.policy, self.rollout_buffer
+        reward_loss = policy.heads.reward_loss(inputs, self._tensor(buffer.take(buffer.reward_targets, rows)))
+        terms = {"ais_reward_loss": (self.ais_coef * self.ais_lambda, reward_loss)}
+        if policy.slow_extractor is None:
+            sample = self._sample(len(rows))
+            following = policy.tensors(buffer.next_observations_at(rows[sample]))
+        else:
+            pairs = np.column_stack(buffer.successors(minibatch))
+            if not len(pairs):
+                return terms
+            sample, after = pairs[self._sample(len(pairs))].T
+            following = policy.slow_z(*sequences)[self._tensor(after)]
+        loss = policy.heads.transition_loss(self.ipm, inputs.index_select(0, self._tensor(sample)), following)
+        return terms | {"ais_transition_loss": (self.ais_coef * (1 - self.ais_lambda), loss)}

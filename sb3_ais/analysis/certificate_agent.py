@@ -48,7 +48,7 @@ class Agent:
             self.model, self.plain_obs, self._rewards = reveal_rewards(model)
         self.n_plain_obs, self._normaliser = model.n_observations, normaliser
         #: Whether it has trained heads that predict the reward and the next observation
-        self.predicts = isinstance(self.policy, AISPolicy) and bool(getattr(algorithm, "ais_coef", 0))
+        self.predicts = getattr(algorithm, "predicts_observations", False)
         self.policy.set_training_mode(False)
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:

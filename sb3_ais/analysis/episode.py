@@ -63,8 +63,8 @@ def draw_predictions(
     :param seed: The level
     :param n_columns: How many steps to show, evenly spaced
     """
-    if not model.ais_coef:
-        raise ValueError("This agent has ais_coef=0, so it has not learnt to predict.")
+    if not model.predicts_observations:
+        raise ValueError("This agent has ais_coef=0 or ais_target='z', so it has not learnt to predict views.")
     moments = list(_play(model, env, seed))
     steps = np.unique(np.linspace(0, len(moments) - 1, n_columns).round().astype(int))
     space: Any = model.observation_space

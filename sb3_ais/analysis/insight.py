@@ -23,8 +23,9 @@ class Insight:
     :param action: The action that the predictions and the state are for
     :param reward: The predicted reward; None if the AIS loss was off
     :param next_observation: The predicted law of each entry, by key for a ``Dict`` or ``Tuple``; None if the AIS loss
-        was off. Categories have ``"probs"``, (n_envs, entries, categories). Numbers have the ``"weights"``,
-        ``"means"`` and ``"stds"`` of a Gaussian mixture, each (n_envs, entries, components).
+        was off or predicted z. Categories have ``"probs"``, (n_envs, entries, categories). Numbers have the
+        ``"weights"``, ``"means"`` and ``"stds"`` of a Gaussian mixture, each (n_envs, entries, components).
+    :param next_z: With ``ais_target="z"`` the predicted law of the next z, as for numbers; otherwise None
     :param state: The state to pass on, once ``action`` has been taken
     """
 
@@ -34,6 +35,7 @@ class Insight:
     action: np.ndarray
     reward: np.ndarray | None
     next_observation: Any
+    next_z: dict[str, np.ndarray] | None
     state: tuple[np.ndarray, ...]
 
 
@@ -60,16 +62,18 @@ def inspect(
             chosen = th.as_tensor(policy.actions.from_env(np.asarray(action)), device=policy.device)
             if len(chosen) != len(z):
                 raise ValueError(f"Got {len(chosen)} actions for {len(z)} observations: pass one for each.")
-        probs = reward = next_observation = None
+        probs = reward = next_observation = next_z = None
         if isinstance(policy.actions, DiscreteActions):
             outputs = policy.action_net(policy.mlp_extractor.forward_actor(z))
             probs = policy.actions.options(outputs, request.masks).softmax(-1).cpu().numpy()
         if model.ais_coef:
             rewards, laws = policy.heads.predict(th.cat([z, policy.actions.encode(chosen)], 1))
             reward = rewards.cpu().numpy()
-            next_observation = policy.layout.join(
-                {key: {name: part.cpu().numpy() for name, part in law.items()} for key, law in laws.items()}
-            )
+            arrays = {key: {name: part.cpu().numpy() for name, part in law.items()} for key, law in laws.items()}
+            if policy.slow_extractor is None:
+                next_observation = policy.layout.join(arrays)
+            else:
+                next_z = arrays[None]
         return Insight(
             z.cpu().numpy(),
             policy.appraise(critic)[0].cpu().numpy(),
@@ -77,5 +81,6 @@ def inspect(
             policy.actions.to_env(chosen.cpu().numpy()),
             reward,
             next_observation,
+            next_z,
             (policy.next_state(memories, chosen).cpu().numpy(),),
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import rl_zoo3
 import yaml
 from rl_zoo3.utils import ALGOS
 
@@ -103,6 +104,10 @@ def _read_config(algo: str, folder: Path | None) -> dict[str, Any]:
     config = _read_yaml(Path(path).read_bytes(), str(path))
     if not isinstance(config, dict):
         raise ValueError(f"{path} must map env ids to entries.")
+    zoos = Path(rl_zoo3.__file__).parent / "hyperparams" / f"{algo}.yml"
+    if folder is None and zoos.is_file():
+        # As in ``train``, a baseline gets the zoo's tuned entry where we have none.
+        return yaml.safe_load(zoos.read_bytes()) | config
     return config
 
 

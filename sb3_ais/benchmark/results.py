@@ -11,7 +11,9 @@ from sb3_ais.saving import replace_safely
 
 #: What the seeds of one experiment have in common
 ARM = ["algo", "variant", "env"]
-NUMBERS = ["steps", "seconds", "wall_seconds", "steps_to_target", "seconds_to_target", "final_return"]
+#: Numbers that a finished run may lack
+OPTIONAL = ["steps_to_target", "seconds_to_target", "sampled_return"]
+NUMBERS = ["steps", "seconds", "wall_seconds", "final_return", *OPTIONAL]
 #: Each holds a list of numbers, separated by spaces
 CURVES = ["curve_steps", "curve_seconds", "curve_return"]
 COLUMNS = [*ARM, "seed", *NUMBERS, "error", *CURVES, "settings", "versions"]
@@ -47,7 +49,7 @@ def load_results(paths: list[Path]) -> pd.DataFrame:
         if runs["seed"].duplicated().any():
             raise ValueError(f"A seed of {' '.join(map(str, arm))} appears twice, with different results.")
     for column in NUMBERS + CURVES:
-        if not column.endswith("target") and (rows.loc[finished, column] == "").any():
+        if column not in OPTIONAL and (rows.loc[finished, column] == "").any():
             raise ValueError(f"A run with no error has no {column}: the results file is damaged.")
         try:
             cells = [

@@ -91,16 +91,22 @@ def set_up(run: Run, folder: Path) -> tuple[ExperimentManager, Any]:
     return manager, model
 
 
-def final_return(manager: ExperimentManager, model: Any, episodes: int) -> float:
-    """The mean return on seeds that training did not use. As in the zoo, MiniGrid agents sample their actions."""
+def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict[str, str]:
+    """
+    The mean return on seeds that training did not use.
+
+    As in the zoo, MiniGrid agents sample their actions, and others take the likeliest. With poor memory that can mean
+    one action for ever, so those others are scored with sampling too.
+    """
     manager.seed += EVAL_SEED_OFFSET
     manager.eval_env_kwargs = manager.env_kwargs
     env = manager.create_envs(min(episodes, 25), eval_env=True)
     if model.get_vec_normalize_env():
         sync_envs_normalization(model.get_env(), env)
-    mean, _ = evaluate_policy(model, env, episodes, deterministic=manager.deterministic_eval)
+    modes = {"final_return": True, "sampled_return": False} if manager.deterministic_eval else {"final_return": False}
+    means = {column: evaluate_policy(model, env, episodes, deterministic=mode)[0] for column, mode in modes.items()}
     env.close()
-    return float(mean)  # type: ignore[arg-type]
+    return {column: f"{mean:.5g}" for column, mean in means.items()}
 
 
 def _measure(run: Run, folder: Path) -> dict[str, Any]:
@@ -118,7 +124,7 @@ def _measure(run: Run, folder: Path) -> dict[str, Any]:
         "wall_seconds": f"{wall_seconds:.2f}",
         "steps_to_target": curve.reached[0] if curve.reached else "",
         "seconds_to_target": f"{curve.reached[1]:.2f}" if curve.reached else "",
-        "final_return": f"{final_return(manager, model, run.protocol.eval_episodes):.5g}",
+        **final_returns(manager, model, run.protocol.eval_episodes),
         "curve_steps": " ".join(f"{value:.0f}" for value in steps),
         "curve_seconds": " ".join(f"{value:.4g}" for value in seconds),
         "curve_return": " ".join(f"{value:.3g}" for value in returns),

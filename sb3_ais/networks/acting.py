@@ -9,11 +9,12 @@ import torch as th
 
 from sb3_ais.layout import Arrays
 from sb3_ais.networks import fast
-from sb3_ais.networks.actions import BoxActions, DiscreteActions
+from sb3_ais.networks.actions import BoxActions, DiscreteActions, MultiDiscreteActions
 from sb3_ais.networks.agent import AISNetworks
 from sb3_ais.networks.encoders import ObservationEncoder
+from sb3_ais.networks.extractor import NORM_EPSILON
 from sb3_ais.networks.kernels.dense import IDENTITY, linear_forward, lstm_forward
-from sb3_ais.networks.kernels.rows import norm_relu
+from sb3_ais.networks.kernels.rows import norm_relu, normalise
 from sb3_ais.networks.memory import LSTMMemory
 
 #: The actions, what the actor and the critic knew, and the next state
@@ -42,6 +43,9 @@ class CompiledStep:
     :param rng: The source of the actions' noise
     """
 
+    #: For several choices at once, the logit of each option of each. A short row repeats its last.
+    columns: np.ndarray | None = None
+
     @staticmethod
     def suits(policy: AISNetworks) -> bool:
         ais = policy.features_extractor
@@ -52,7 +56,7 @@ class CompiledStep:
             and type(ais.memory) is LSTMMemory
             and policy.share_features_extractor
             and policy.critic_layout != "memoryless"
-            and type(policy.actions) in (DiscreteActions, BoxActions)
+            and type(policy.actions) in (DiscreteActions, MultiDiscreteActions, BoxActions)
             and not policy.use_sde
             and fast.mlp_layers(policy.actor_modules()) is not None
         )
@@ -68,10 +72,13 @@ class CompiledStep:
         self.norm = (*fast.arrays(encoder.norm.weight, encoder.norm.bias), encoder.norm.eps)
         extractors: Any = [policy.features_extractor, *([policy.critic_extractor] if policy.state_sizes[1] else [])]
         self.memories = [[fast.arrays(layer.weight, layer.bias) for layer in e.memory.layers] for e in extractors]
+        self.normalize, self.action_gain = extractors[0].normalize_memory, np.float32(extractors[0].action_gain)
         self.layers = [(*fast.arrays(w, b), kind) for w, b, kind in fast.mlp_layers(policy.actor_modules()) or ()]
         self.box = policy.actions if isinstance(policy.actions, BoxActions) else None
         if self.box:
             self.std, self.gain = fast.arrays(policy.log_std.exp(), self.box.gain)
+        elif isinstance(policy.actions, MultiDiscreteActions):
+            self.columns = policy.actions.columns.numpy()
 
     def _encode(self, arrays: Arrays, n_envs: int) -> np.ndarray:
         if self.numeric:
@@ -90,7 +97,8 @@ class CompiledStep:
     def __call__(self, arrays: Arrays, state: np.ndarray, masks: np.ndarray | None) -> Step:
         n_envs = len(state)
         features = self._encode(arrays, n_envs)
-        inputs, no_starts = np.concatenate((features, state[:, -self.width :]), 1), np.zeros(n_envs, bool)
+        inputs = np.concatenate((features, state[:, -self.width :] * self.action_gain), 1)
+        no_starts = np.zeros(n_envs, bool)
         after, known, start = np.zeros(state.shape, np.float32), [], 0
         for memory in self.memories:
             outputs = inputs
@@ -99,6 +107,8 @@ class CompiledStep:
                 before = np.ascontiguousarray(state[:, start:stop])
                 outputs, after[:, start:stop], *_ = lstm_forward(outputs, before, weight, bias, no_starts)
                 start = stop
+            if self.normalize:
+                normalise(outputs, NORM_EPSILON)
             known.append(np.concatenate((outputs, features), 1))
         outputs = known[0]
         for layer in self.layers:
@@ -108,8 +118,14 @@ class CompiledStep:
             after[:, start:] = np.minimum(np.maximum((actions - self.box.centre) * self.gain, -1), 1)
         else:
             noisy = outputs + self.rng.gumbel(size=outputs.shape)
-            actions = (noisy if masks is None else np.where(masks, noisy, -np.inf)).argmax(1)
-            after[np.arange(n_envs), start + actions] = 1
+            if masks is not None:
+                noisy = np.where(masks, noisy, -np.inf)
+            if self.columns is None:
+                chosen = actions = noisy.argmax(1)
+            else:
+                actions = noisy[:, self.columns].argmax(2)
+                chosen = (actions + self.columns[:, 0]).T
+            after[np.arange(n_envs), start + chosen] = 1
         return actions, (known[0], known[-1]), after
 
 

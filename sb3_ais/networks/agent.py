@@ -1,5 +1,6 @@
 """The policy's networks, and the lean calls that the training loops make."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from sb3_ais.layout import Arrays, Key, Layout
 from sb3_ais.networks import fast
 from sb3_ais.networks.actions import DiscreteActions, Score, make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
-from sb3_ais.networks.extractor import AISFeaturesExtractor
+from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
 
 #: Up to this many parameters, and with no convolution, a second thread costs more than it saves.
@@ -54,6 +55,11 @@ class AISNetworks(ActorCriticPolicy):
     :param lstm_kwargs: Options of the memory: ``horizon``; ``dropout`` and ``bias`` for the LSTM and GRU;
         ``channels`` and ``order`` for the Legendre memory
     :param memory: ``"lstm"``, ``"gru"`` or ``"legendre"``
+    :param normalize_memory: See ``AISFeaturesExtractor``
+    :param action_gain: Likewise
+    :param reward_per_action: See ``AISHeads``
+    :param ais_target: What the transition head predicts: the next ``"observation"``, or the next ``"z"`` as a slowly
+        moving copy of the extractor computes it
     :param ais_hidden_size: Width of the transition head's hidden layer
     :param action_values: Whether the critic estimates Q(z, a) beside V(z); set by the algorithm
     :param id_counts: See ``Layout``; set by the algorithm
@@ -78,6 +84,10 @@ class AISNetworks(ActorCriticPolicy):
         enable_critic_lstm: bool | None = None,
         lstm_kwargs: dict[str, Any] | None = None,
         memory: str = "lstm",
+        normalize_memory: bool = True,
+        action_gain: float = ACTION_GAIN,
+        reward_per_action: bool = True,
+        ais_target: str = "observation",
         ais_hidden_size: int = 128,
         action_values: bool = False,
         id_counts: dict[Key, np.ndarray] | None = None,
@@ -85,6 +95,8 @@ class AISNetworks(ActorCriticPolicy):
     ):
         if issubclass(features_extractor_class, AISFeaturesExtractor):
             raise ValueError("The policy builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
+        if ais_target not in ("observation", "z"):
+            raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         # Set before SB3's constructor, which calls ``make_features_extractor`` and ``_build``.
         self.layout = Layout(observation_space, id_counts, scaled_images=not normalize_images)
         self.critic_layout = _critic_layout(shared_lstm, enable_critic_lstm, share_features_extractor)
@@ -96,6 +108,10 @@ class AISNetworks(ActorCriticPolicy):
             "enable_critic_lstm": enable_critic_lstm,
             "lstm_kwargs": lstm_kwargs,
             "memory": memory,
+            "normalize_memory": normalize_memory,
+            "action_gain": action_gain,
+            "reward_per_action": reward_per_action,
+            "ais_target": ais_target,
             "ais_hidden_size": ais_hidden_size,
             "action_values": action_values,
             "id_counts": id_counts,
@@ -128,6 +144,8 @@ class AISNetworks(ActorCriticPolicy):
             options["lstm_hidden_size"],
             options["memory"],
             layers | (options["lstm_kwargs"] or {}),
+            normalize_memory=options["normalize_memory"],
+            action_gain=options["action_gain"],
         )
 
     def _build(self, lr_schedule: Schedule) -> None:
@@ -154,7 +172,13 @@ class AISNetworks(ActorCriticPolicy):
         if options["action_values"]:
             self.advantage_net = nn.Linear(self.mlp_extractor.latent_dim_vf, self.actions.width)
             self.init_weights(self.advantage_net, 0.01)
-        self.heads = AISHeads(self.layout, self.features_dim + self.actions.width, options["ais_hidden_size"])
+        self.slow_extractor, predicted = None, self.layout
+        if options["ais_target"] == "z":
+            self.slow_extractor = copy.deepcopy(ais).requires_grad_(False)
+            predicted = Layout(spaces.Box(-np.inf, np.inf, (self.features_dim,)))
+        self.heads = AISHeads(
+            predicted, self.features_dim, self.actions.width, options["ais_hidden_size"], options["reward_per_action"]
+        )
 
         convolutional = any(isinstance(module, nn.Conv2d) for module in self.modules())
         self.is_small = not convolutional and sum(p.numel() for p in self.parameters()) <= SMALL_MODEL
@@ -210,6 +234,11 @@ class AISNetworks(ActorCriticPolicy):
         """Complete the state that ``step`` began with the actions taken."""
         return th.cat([*memories, self.actions.encode(actions)], 1)
 
+    def _before_each_step(self, action_codes: th.Tensor, state: th.Tensor, starts: th.Tensor) -> tuple[th.Tensor, ...]:
+        """The two memories at the start of the sequences, and the code of the action before each step."""
+        memory, critic_memory, first_code = state.split_with_sizes(self.state_sizes, 1)
+        return memory, critic_memory, th.cat([first_code, action_codes[: -len(state)]]) * ~starts.reshape(-1, 1)
+
     def unroll(self, observation: Any, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor) -> Summary:
         """
         Summarise every step of a batch of sequences.
@@ -220,14 +249,21 @@ class AISNetworks(ActorCriticPolicy):
         :param episode_starts: (time, batch)
         """
         ais = self.features_extractor
-        memory, critic_memory, first_code = state.split_with_sizes(self.state_sizes, 1)
-        previous = th.cat([first_code, action_codes[: -len(state)]]) * ~episode_starts.reshape(-1, 1)
+        memory, critic_memory, previous = self._before_each_step(action_codes, state, episode_starts)
         features = ais.encoder(observation)
         z = ais.unroll(features, previous, memory, episode_starts)
         if self.critic_layout != "own":
             return self._without_own_memory(observation, features, z)
         features = self._critic_features(observation, features)
         return Summary(z, self.critic_extractor.unroll(features, previous, critic_memory, episode_starts))
+
+    @th.no_grad()
+    def slow_z(self, observation: Any, action_codes: th.Tensor, state: th.Tensor, starts: th.Tensor) -> th.Tensor:
+        """The z that the slow copy of the extractor makes of ``unroll``'s arguments."""
+        slow = self.slow_extractor
+        assert slow is not None
+        memory, _, previous = self._before_each_step(action_codes, state, starts)
+        return slow.unroll(slow.encoder(observation), previous, memory, starts)
 
     def actor_modules(self) -> list[Any]:
         """What leads from z to the logits or mean actions."""

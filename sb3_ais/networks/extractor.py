@@ -1,11 +1,13 @@
 """The recurrent AIS generator."""
 
 import inspect
+import math
 from typing import Any
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch.nn import functional as F
 
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
@@ -13,6 +15,10 @@ from sb3_ais.networks.legendre import LegendreMemory
 from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory
 
 MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "legendre": LegendreMemory}
+#: A one-hot action is one input beside a hundred features. At their size the memory would hardly learn to use it.
+ACTION_GAIN = 5.0
+#: Added to the variance of the memory's output before that is normalised
+NORM_EPSILON = 1e-5
 
 
 def make_memory(name: str, input_dim: int, hidden_size: int, options: dict[str, Any]) -> Memory:
@@ -41,6 +47,9 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
     :param memory: ``"lstm"``, ``"gru"`` or ``"legendre"``
     :param memory_kwargs: Options of the memory
     :param normalize_images: Whether to divide images by 255
+    :param normalize_memory: Whether the memory's output enters z with mean 0 and variance 1. Otherwise it starts ten
+        times fainter than the observation, and noisy gradients can shut its gates before it has been of use.
+    :param action_gain: The factor by which the code of the previous action enters the memory
     """
 
     def __init__(
@@ -52,7 +61,13 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         memory: str = "lstm",
         memory_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
+        normalize_memory: bool = True,
+        action_gain: float = ACTION_GAIN,
     ):
+        if not (isinstance(action_gain, int | float) and 0 <= action_gain < math.inf):
+            raise ValueError(f"action_gain must be a number of at least 0, not {action_gain!r}.")
+        if normalize_memory and hidden_size in (1, 2):
+            raise ValueError(f"Normalising would erase a memory of width {hidden_size}: set normalize_memory=False.")
         if encoder is None:
             encoder = ObservationEncoder(observation_space, normalize_images=normalize_images)
         elif not isinstance(encoder, ObservationEncoder | Preprocessed):
@@ -61,6 +76,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         recurrence = make_memory(memory, encoder.features_dim + actions.width, hidden_size, memory_kwargs or {})
         super().__init__(observation_space, hidden_size + encoder.features_dim)
         self.encoder, self.actions, self.memory = encoder, actions, recurrence
+        self.normalize_memory, self.action_gain = normalize_memory, action_gain
 
     def initial_state(self, n_envs: int) -> th.Tensor:
         """The state at the start of an episode, (n_envs, state_dim)."""
@@ -84,14 +100,22 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
             code, state = code * going_on, state * going_on
         return self.step(self.encoder(observation), code, state)
 
+    def _inputs(self, features: th.Tensor, action_codes: th.Tensor) -> th.Tensor:
+        return th.cat([features, action_codes * self.action_gain], 1)
+
+    def _summary(self, outputs: th.Tensor, features: th.Tensor) -> th.Tensor:
+        if self.normalize_memory:
+            outputs = F.layer_norm(outputs, (self.memory.output_dim,), eps=NORM_EPSILON)
+        return th.cat([outputs, features], 1)
+
     def step(self, features: th.Tensor, action_code: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """Take one step from an encoded observation and previous action."""
-        output, state = self.memory.step(th.cat([features, action_code], 1), state)
-        return th.cat([output, features], 1), state
+        output, state = self.memory.step(self._inputs(features, action_code), state)
+        return self._summary(output, features), state
 
     def unroll(
         self, features: th.Tensor, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor
     ) -> th.Tensor:
         """Compute z along sequences. The inputs and z are (time * batch, ...); ``episode_starts`` is (time, batch)."""
-        inputs = th.cat([features, action_codes], 1).view(*episode_starts.shape, -1)
-        return th.cat([self.memory(inputs, state, episode_starts)[0].flatten(0, 1), features], 1)
+        inputs = self._inputs(features, action_codes).view(*episode_starts.shape, -1)
+        return self._summary(self.memory(inputs, state, episode_starts)[0].flatten(0, 1), features)

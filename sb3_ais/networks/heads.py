@@ -132,14 +132,17 @@ def _head(input_dim: int, hidden_size: int, output_dim: int) -> nn.Sequential:
 
 class AISHeads(nn.Module):
     """
-    Predict the reward (property P1) and the next observation (P2b) from z beside the code of an action.
+    Predict the reward (property P1) and the next observation (P2b) or z (P2), from z beside the code of an action.
 
-    :param layout: The observation's layout
-    :param input_dim: Size of z plus that of the code
+    :param layout: The layout of that observation or z
+    :param z_dim: Size of z
+    :param code_dim: Size of the code
     :param hidden_size: Width of the transition head's hidden layer; the reward head's is half of it
+    :param reward_per_action: Give the reward head a further output for each entry of the code. Then it need not learn
+        to multiply z by the action, which is slow when the reward is for naming something remembered.
     """
 
-    def __init__(self, layout: Layout, input_dim: int, hidden_size: int):
+    def __init__(self, layout: Layout, z_dim: int, code_dim: int, hidden_size: int, reward_per_action: bool = True):
         super().__init__()
         laws = [
             (CategoricalLaw if leaf.kind == "categorical" else MixtureLaw)(leaf)
@@ -151,22 +154,28 @@ class AISHeads(nn.Module):
         self.laws: Any = nn.ModuleList(laws)
         self.widths = [law.width for law in laws]
         self.reward_standardiser = RewardStandardiser()
-        self.reward = _head(input_dim, max(1, hidden_size // 2), 1)
-        self.transition = _head(input_dim, hidden_size, sum(self.widths))
+        self.z_dim, self.reward_per_action = z_dim, reward_per_action
+        self.reward = _head(z_dim + code_dim, max(1, hidden_size // 2), 1 + code_dim if reward_per_action else 1)
+        self.transition = _head(z_dim + code_dim, hidden_size, sum(self.widths))
+
+    def _reward(self, inputs: th.Tensor) -> th.Tensor:
+        outputs = fast.mlp(self.reward, inputs)
+        if not self.reward_per_action:
+            return outputs
+        return (outputs * F.pad(inputs[:, self.z_dim :].detach(), (1, 0), value=1.0)).sum(1, keepdim=True)
 
     def _laws(self, inputs: th.Tensor) -> Any:
         parameters = fast.mlp(self.transition, inputs)
         return zip(self.laws, [parameters] if len(self.widths) == 1 else parameters.split(self.widths, 1), strict=True)
 
-    def observe(self, observation: Any, rewards: th.Tensor) -> None:
-        """Update the running statistics of the targets."""
-        self.reward_standardiser.update(rewards[:, None])
+    def observe(self, observation: Any) -> None:
+        """Update the running statistics of the next observation."""
         for law in self.laws:
             law.observe(law.leaf.of(observation))
 
     def reward_loss(self, inputs: th.Tensor, rewards: th.Tensor) -> th.Tensor:
         """The squared error of the predicted reward, in units of a typical reward."""
-        return reward_loss(fast.mlp(self.reward, inputs), self.reward_standardiser(rewards[:, None]))
+        return reward_loss(self._reward(inputs), self.reward_standardiser(rewards[:, None]))
 
     def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any) -> th.Tensor:
         """The mean score per entry, with equal weight for each array of the observation."""
@@ -175,5 +184,5 @@ class AISHeads(nn.Module):
 
     def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, dict[Key, dict[str, th.Tensor]]]:
         """The expected reward, and the law of each array of the next observation, in the env's units."""
-        reward = self.reward_standardiser.restore(fast.mlp(self.reward, inputs))[:, 0]
+        reward = self.reward_standardiser.restore(self._reward(inputs))[:, 0]
         return reward, {law.leaf.key: law.describe(parameters) for law, parameters in self._laws(inputs)}

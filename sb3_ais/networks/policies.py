@@ -32,6 +32,7 @@ class AISPolicy(AISNetworks):
     #: Whether training used action masks, so that acting without them deserves a warning
     expects_masks = False
     _stateless_calls = 0
+    _kept_state: tuple[np.ndarray] | None = None
 
     def as_state(self, state: Any, n_envs: int | None = None) -> th.Tensor:
         """Check a state from ``predict``, as arrays or tensors, and return it as one tensor."""
@@ -98,12 +99,16 @@ class AISPolicy(AISNetworks):
         Act on one observation, or on one per env.
 
         :param observation: As the env gives it
-        :param state: What the last call returned; None at first
+        :param state: What the last call returned; None at first. Calls in a row that give ``episode_start`` and
+            ``action_masks`` but no state go on from each other: sb3-contrib's maskable helpers drop the state.
         :param episode_start: True for each env whose episode has just begun
         :param deterministic: Take the likeliest action
         :param action_masks: True for each action that may be taken
         :return: The action, and the state to pass next time
         """
+        keep = state is None and episode_start is not None and action_masks is not None
+        if keep and self._kept_state is not None and len(self._kept_state[0]) == np.size(episode_start):  # type: ignore[arg-type]
+            state = self._kept_state
         if self._stateless_calls < FORGETFUL_CALLS:
             forgets = state is None and (episode_start is None or not np.all(episode_start))
             self._stateless_calls = self._stateless_calls + 1 if forgets else 0
@@ -117,9 +122,11 @@ class AISPolicy(AISNetworks):
             request = self.read_request(observation, state, episode_start, action_masks)
             summary, memories = self.step(request.observation, request.state)
             chosen = self.choose(summary.z, request.masks, deterministic)
-            next_state = self.next_state(memories, chosen)
+            next_state = self.next_state(memories, chosen).cpu().numpy()
+        if keep or self._kept_state is not None:
+            self._kept_state = (next_state.copy(),) if keep else None
         actions = self.actions.to_env(chosen.cpu().numpy())
-        return actions if request.batched else actions.squeeze(0), (next_state.cpu().numpy(),)
+        return actions if request.batched else actions.squeeze(0), (next_state,)
 
     def memory_state(self, state: Any) -> tuple[np.ndarray, ...]:
         """Unpack the AIS's memory from a state. An LSTM gives (h, c), each (layers, n_envs, width)."""

@@ -1,9 +1,13 @@
 """With default settings, the agents learn what needs memory, whatever the units."""
 
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
+from sb3_contrib.common.wrappers import ActionMasker
 
 from sb3_ais import AISPPO
 from sb3_ais.analysis import inspect
@@ -80,13 +84,22 @@ def test_the_transition_loss_falls_for_a_pattern_and_not_for_noise(algo, period)
 
 @pytest.mark.parametrize("ipm", ["kl", "mmd", "energy"])
 def test_each_ipm_learns_both_modes(ipm):
-    model = AISPPO("MlpLstmPolicy", vec(TwoModes, 8, period=31), ipm=ipm, seed=0).learn(20_000)
+    # A falling step size, so that the law settles and does not follow the latest rollout.
+    model = AISPPO("MlpLstmPolicy", vec(TwoModes, 8, period=31), lambda left: 1e-3 * left, ipm=ipm, seed=0)
+    model.learn(30_000)
     law = {name: part.ravel() for name, part in inspect(model, np.float32([70])).next_observation.items()}
     rng = np.random.default_rng(0)
     component = rng.choice(3, 5000, p=law["weights"])
     draws = rng.normal(law["means"][component], law["stds"][component])
     shares = [np.mean(abs(draws - centre) < 15) for centre in (70, 100, 130)]
     assert shares == pytest.approx([0.7, 0, 0.3], abs=0.1)
+
+
+def test_sb3_contribs_maskable_evaluation_keeps_the_memory():
+    env = vec(lambda: ActionMasker(Cue(), lambda _: np.ones(2, bool)), 4)
+    model = AISPPO("MlpLstmPolicy", env, seed=0).learn(30_000)
+    with warnings.catch_warnings(action="error"):
+        assert evaluate_with_masks(model, env, 100)[0] > 0.95
 
 
 def test_minigrid_word_for_word():

@@ -93,7 +93,7 @@ def test_no_gradient_reaches_past_the_backpropagation_length(algo, n_steps, batc
         observations = th.tensor(buffer.observations_at(rows)[None], requires_grad=True)
         codes = policy.actions.encode(th.as_tensor(buffer.take(buffer.actions, rows)))
         starts = th.as_tensor(buffer.take(buffer.episode_starts, rows)).view(minibatch.rows.shape)
-        policy.unroll(observations, codes, th.as_tensor(minibatch.states), starts).z[-1].sum().backward()
+        policy.unroll(observations, codes, th.as_tensor(minibatch.states), starts).z[-1, ::2].sum().backward()
         reached = set(rows[observations.grad.any(1)] // 2)
         assert reached == set(range(rows[-1] // 2 // 4 * 4, rows[-1] // 2 + 1))
     assert sorted(covered) == list(range(2 * n_steps))

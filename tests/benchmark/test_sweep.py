@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from sb3_ais.benchmark.plan import Protocol
+from sb3_ais.benchmark.plan import Protocol, plan_runs
 from sb3_ais.benchmark.report import interquartile_mean, summary_table
 from sb3_ais.benchmark.results import add_row, load_results, read_rows
 from sb3_ais.benchmark.run import LearningCurve
@@ -28,6 +28,7 @@ def test_a_sweep_saves_resumes_and_never_mixes(tmp_path, capsys):
     off = json.loads(first.set_index("variant").loc["off", "settings"])
     assert (off["ais_coef"], off["learning_rate"], off["policy_kwargs"]["lstm_hidden_size"]) == (0, 1e-4, 8)
     assert first["versions"].str.contains("torch=").all() and (first["steps_to_target"] != "").all()
+    assert (first["sampled_return"].astype(float) > 5).all()
     second = sweep(out, "--seeds 1 2")
     assert len(second) == 3 and second[:2].equals(first)
     with pytest.raises(SystemExit):
@@ -36,6 +37,12 @@ def test_a_sweep_saves_resumes_and_never_mixes(tmp_path, capsys):
     main(["plot", str(out), "--out", str(tmp_path)])
     assert "| CartPole-v1 | ais_ppo | 2/2 |" in (tmp_path / "summary.md").read_text()
     assert (tmp_path / "steps.png").stat().st_size > 5000 < (tmp_path / "seconds.png").stat().st_size
+
+
+def test_a_baseline_gets_our_entry_then_the_zoos_then_the_default():
+    envs = ["MiniGrid-DoorKey-5x5-v0", "CartPoleNoVel-v1", "FrozenLake-v1"]
+    ours, zoos, default = (run.hyperparams for run in plan_runs(["ppo_lstm"], envs, [0], [], Protocol()))
+    assert "sb3_ais" in ours["env_wrapper"] and zoos["n_epochs"] == 20 and "n_epochs" not in default
 
 
 def test_failed_runs_are_reported_and_the_others_kept(tmp_path, capsys):

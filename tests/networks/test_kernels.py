@@ -97,11 +97,14 @@ def test_the_adam_step(max_norm):
     th.testing.assert_close(ours.state_dict(), before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("action_space", ACTION_SPACES[:3])
+@pytest.mark.parametrize("options", [{}, {"normalize_memory": False, "action_gain": 1}])
+@pytest.mark.parametrize("action_space", [*ACTION_SPACES[:3], ACTION_SPACES[4]])
 @pytest.mark.parametrize("space", [BOX, spaces.Discrete(4), spaces.Dict(a=BOX, b=spaces.MultiBinary(20), c=BOX)])
-def test_the_compiled_step(space, action_space):
+def test_the_compiled_step(space, action_space, options):
     env = vec(Noise, 5, observation_space=space, action_space=action_space)
-    policy = small(AISPPO, env, policy_kwargs={"n_lstm_layers": 2, "enable_critic_lstm": True}).learn(240).policy
+    policy = (
+        small(AISPPO, env, policy_kwargs={"n_lstm_layers": 2, "enable_critic_lstm": True} | options).learn(240).policy
+    )
     assert CompiledStep.suits(policy)
     arrays, state = policy.layout.split(env.reset()), th.randn(5, sum(policy.state_sizes))
     actions, known, after = CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)

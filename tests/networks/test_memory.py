@@ -97,3 +97,31 @@ def test_the_extractor_uses_the_previous_action_and_the_state():
     assert not th.allclose(extractor(observation, actions, state)[0], z)
     fresh, _ = extractor(observation, actions, state, th.tensor([True, True]))
     th.testing.assert_close(fresh[0], fresh[1])
+
+
+def test_the_memory_enters_z_at_unit_size():
+    observation, actions = th.randn(4, 3), th.tensor([0, 1, 2, 0])
+    extractor = AISFeaturesExtractor(BOX, ACTION_SPACES[0])
+    z, state = extractor(observation, actions, extractor.initial_state(4))
+    th.testing.assert_close(th.std_mean(z[:, :128], 1), (th.ones(4), th.zeros(4)), rtol=0, atol=0.02)
+    extractor.normalize_memory = False
+    th.testing.assert_close(extractor(observation, actions, extractor.initial_state(4))[0][:, :128], state[:, :128])
+
+
+def test_no_action_gain_hides_the_previous_action():
+    extractor = AISFeaturesExtractor(BOX, ACTION_SPACES[0], action_gain=0)
+    z, _ = extractor(th.ones(2, 3), th.tensor([0, 1]), extractor.initial_state(2))
+    th.testing.assert_close(z[0], z[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"action_gain": "5"}, "action_gain must be"),
+        ({"action_gain": float("nan")}, "action_gain must be"),
+        ({"hidden_size": 1}, "normalize_memory=False"),
+    ],
+)
+def test_bad_options_of_the_extractor_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        AISFeaturesExtractor(BOX, ACTION_SPACES[0], **options)

@@ -1,4 +1,4 @@
-"""Compiled loops of the observation encoder."""
+"""Compiled loops over the rows of a batch: sums from a table, and LayerNorm."""
 
 import numpy as np
 from numba import njit
@@ -43,14 +43,29 @@ def spread_rows(
                     row[column] += source[column]
 
 
+@njit(cache=True, fastmath={"contract", "reassoc"}, inline="always")
+def _mean_and_gain(row: np.ndarray, epsilon: float) -> tuple[np.float32, np.float32]:
+    mean, square = np.float32(row.sum() / len(row)), np.float32(0)
+    for column in range(len(row)):
+        square += (row[column] - mean) ** 2
+    return mean, np.float32(1 / np.sqrt(square / len(row) + epsilon))
+
+
+@njit(cache=True, fastmath={"contract", "reassoc"})
+def normalise(rows: np.ndarray, epsilon: float) -> None:
+    """LayerNorm with no weights, in place."""
+    for index in range(len(rows)):
+        row = rows[index]
+        mean, gain = _mean_and_gain(row, epsilon)
+        for column in range(len(row)):
+            row[column] = (row[column] - mean) * gain
+
+
 @njit(cache=True, fastmath={"contract", "reassoc"})
 def norm_relu(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> None:
     """LayerNorm, then ReLU, in place."""
     for index in range(len(rows)):
         row = rows[index]
-        mean, square = np.float32(row.sum() / len(row)), np.float32(0)
-        for column in range(len(row)):
-            square += (row[column] - mean) ** 2
-        gain = np.float32(1 / np.sqrt(square / len(row) + epsilon))
+        mean, gain = _mean_and_gain(row, epsilon)
         for column in range(len(row)):
             row[column] = max((row[column] - mean) * gain * weight[column] + bias[column], np.float32(0))

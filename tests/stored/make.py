@@ -1,0 +1,77 @@
+"""
+Save small trained models, and what they compute, for the current format: ``python -m tests.stored.make``.
+
+Run it once after raising ``FORMAT_VERSION``. The folder of a released format never changes.
+"""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sb3_ais import AISPPO, AISActorCritic, NoveltyBonus
+from sb3_ais.algorithms.model import FORMAT_VERSION
+from sb3_ais.analysis import inspect
+from sb3_ais.cli import main
+from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small
+
+MIXED = spaces.Dict(numbers=BOX, ids=spaces.MultiDiscrete([3, 5]), flags=spaces.MultiBinary(2))
+IMAGE = spaces.Box(0, 255, (1, 8, 8), np.uint8)
+PLAIN = {"normalize_memory": False, "action_gain": 1, "reward_per_action": False}
+#: For each file the algorithm, a maker of its env, and its policy's options
+CASES = {
+    "lstm_masks": (AISPPO, Masked, {"n_lstm_layers": 2, "enable_critic_lstm": True}),
+    "gru_dict": (AISActorCritic, lambda: Noise(MIXED, ACTION_SPACES[4]), {"memory": "gru"}),
+    "legendre_next_z": (
+        AISPPO,
+        lambda: Noise(spaces.Tuple([IMAGE, spaces.Discrete(3)]), ACTION_SPACES[2]),
+        {"memory": "legendre", "lstm_kwargs": {"order": 6}, "ais_target": "z"},
+    ),
+    "minigrid_mission": (AISPPO, lambda: gym.make("MiniGrid-Fetch-5x5-N2-v0"), PLAIN),
+}
+
+
+def default_networks():
+    """A saved model holds only the options that its user gave, so the others must go on meaning the same."""
+    shapes = {}
+    envs = {"vector": Noise(), "image": Noise(spaces.Box(0, 255, (3, 40, 40), np.uint8))}
+    for kind, memory in [("vector", None), ("image", None), ("vector", "gru"), ("vector", "legendre")]:
+        policy = AISPPO("MlpLstmPolicy", envs[kind], policy_kwargs=memory and {"memory": memory}).policy
+        shapes[f"{kind} {memory}"] = " ".join(f"{k}:{list(v.shape)}" for k, v in policy.state_dict().items())
+    return shapes
+
+
+def play(model, observations):
+    """The likeliest actions, and the values and predictions, along a history."""
+    state, steps = None, []
+    for observation in observations:
+        masks = np.ones(3, bool) if model._trained_with_masks else None
+        seen = inspect(model, observation, state, action_masks=masks)
+        action, state = model.predict(observation, state, deterministic=True, action_masks=masks)
+        laws = seen.next_z or seen.next_observation
+        laws = laws.values() if isinstance(next(iter(laws.values())), dict) else [laws]
+        predictions = [part.ravel()[:20] for law in laws for part in law.values()]
+        steps.append({"action": action, "z": seen.z, "value": seen.value, "reward": seen.reward})
+        steps[-1]["predictions"] = np.concatenate(predictions)
+    return {name: np.array([step[name] for step in steps]) for name in steps[0]}
+
+
+def store(folder):
+    folder.mkdir()
+    for name, (algo, make_env, options) in CASES.items():
+        sizes = {"lstm_hidden_size": 8, "ais_hidden_size": 4, "net_arch": [8]}
+        sizes["features_extractor_kwargs"] = {"features_dim": 4}
+        model = small(algo, make_env(), policy_kwargs=sizes | options, learning_rate=0.01)
+        model.learn(160, NoveltyBonus() if "minigrid" in name else None).save(folder / name)
+        arrays = [model.policy.layout.split(model.env.step([model.action_space.sample()])[0]) for _ in range(12)]
+        inputs = {f"input {key}": np.array([step[key] for step in arrays]) for key in arrays[0]}
+        np.savez_compressed(folder / name, **inputs, **play(model, map(model.policy.layout.join, arrays)))
+    (folder / "default_networks.json").write_text(json.dumps(default_networks(), indent=1) + "\n")
+    sweep = "benchmark --algos ais_ppo --envs CartPole-v1 --seeds 1 -n 2048 --eval-episodes 2 --window 5 --target 5"
+    main([*sweep.split(), "--out", str(folder / "results.csv")])
+
+
+if __name__ == "__main__":
+    store(Path(__file__).parent / f"format_{FORMAT_VERSION}")
