@@ -260,12 +260,14 @@ CartPoleNoVel-v1:
   n_steps: 64
   batch_size: 256
   n_epochs: 6
-  learning_rate: lin_0.001
+  learning_rate: lin_0.0006
   clip_range: lin_0.2
   gae_lambda: 0.95
+  # Once every episode lasts to the time limit, the advantages are noise, which should stay small.
+  normalize_advantage: false
   ent_coef: 0.0
-  barrier_coef: 0.002
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 64, action_gain: 1}
+  barrier_coef: 0.01
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 64, enable_critic_lstm: true, action_gain: 1}
 
 PendulumNoVel-v1:
   policy: MlpLstmPolicy
@@ -275,14 +277,14 @@ PendulumNoVel-v1:
   batch_size: 256
   n_epochs: 12
   learning_rate: lin_0.001
-  gamma: 0.93
-  gae_lambda: 0.9
+  gamma: 0.9
+  gae_lambda: 0.95
   ent_coef: 0.0
   use_sde: true
   sde_sample_freq: 4
   # In a window of four steps the velocity can be read off from the start.
-  policy_kwargs: "dict(memory='legendre', lstm_hidden_size=64, lstm_kwargs=dict(horizon=4, order=4, channels=16),
-    action_gain=1, activation_fn=nn.ReLU, log_std_init=-1.5)"
+  policy_kwargs: "dict(memory='legendre', lstm_hidden_size=128, lstm_kwargs=dict(horizon=4, order=4, channels=16),
+    action_gain=0, activation_fn=nn.ReLU, log_std_init=-1.5)"
 
 MountainCarContinuousNoVel-v0:
   policy: MlpLstmPolicy
