@@ -252,7 +252,7 @@ sb3_ais/DroneSurveillance-v0:
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
     features_extractor_kwargs=dict(features_dim=32), normalize_memory=False, action_gain=1, reward_per_action=False)"
 
-# Control without velocities. The actions' effects are plain to see, so the previous action needs no extra weight.
+# Control without velocities. Each budget is a whole number of rollouts.
 CartPoleNoVel-v1:
   policy: MlpLstmPolicy
   n_envs: 16
