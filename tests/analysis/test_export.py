@@ -22,6 +22,8 @@ MIXED = spaces.Dict(image=spaces.Box(0, 255, (1, 36, 36), np.uint8), ids=spaces.
 def test_the_exported_policy_acts_like_predict(options, make_env, tmp_path):
     env = vec(make_env, 3)
     model = small(AISPPO, env, policy_kwargs=options).learn(96)
+    # Weights under which the likeliest action changes often
+    model.policy.mlp_extractor.policy_net[0].weight.data.normal_(0, 1)
     model.policy.action_net.weight.data.normal_(0, 0.3)
     export_onnx(model, tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
@@ -34,6 +36,7 @@ def test_the_exported_policy_acts_like_predict(options, make_env, tmp_path):
         inputs = {f"observation.{key}" if key else "observation": value for key, value in parts.items()} | masks
         action, exported_state = session.run(None, inputs | {"state": exported_state, "episode_start": starts})
         np.testing.assert_allclose(action, expected, atol=1e-4)
+        np.testing.assert_allclose(exported_state, state[0], atol=1e-3)
         observation, _, starts, _ = env.step(action)
         taken.add(action.tobytes())
     assert len(taken) > 3
