@@ -19,7 +19,7 @@ with tempfile.TemporaryDirectory() as folder:
     manager, model = set_up(run, Path(folder))
     model.learn(manager.n_timesteps, [*manager.callbacks, curve], progress_bar=True)
     model.env.close()
-score = float(final_returns(manager, model, 200)["final_return"])
+score = final_returns(manager, model, 200)["final_return"]
 steps, seconds, returns = zip(*curve.points, strict=True)
 print(f"Return on 200 new levels: {score:.3f}, after {steps[-1]:,} steps in {seconds[-1]:.0f} s")
 

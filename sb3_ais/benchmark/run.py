@@ -91,7 +91,7 @@ def set_up(run: Run, folder: Path) -> tuple[ExperimentManager, Any]:
     return manager, model
 
 
-def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict[str, str]:
+def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict[str, Any]:
     """
     The mean return on seeds that training did not use.
 
@@ -106,7 +106,7 @@ def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict
     modes = {"final_return": True, "sampled_return": False} if manager.deterministic_eval else {"final_return": False}
     means = {column: evaluate_policy(model, env, episodes, deterministic=mode)[0] for column, mode in modes.items()}
     env.close()
-    return {column: f"{mean:.5g}" for column, mean in means.items()}
+    return means
 
 
 def _measure(run: Run, folder: Path) -> dict[str, Any]:
@@ -118,13 +118,14 @@ def _measure(run: Run, folder: Path) -> dict[str, Any]:
     wall_seconds = time.perf_counter() - start
     model.env.close()
     steps, seconds, returns = np.array(curve.points).T
+    finals = final_returns(manager, model, run.protocol.eval_episodes)
     return {
         "steps": int(steps[-1]),
         "seconds": f"{seconds[-1]:.2f}",
         "wall_seconds": f"{wall_seconds:.2f}",
         "steps_to_target": curve.reached[0] if curve.reached else "",
         "seconds_to_target": f"{curve.reached[1]:.2f}" if curve.reached else "",
-        **final_returns(manager, model, run.protocol.eval_episodes),
+        **{column: f"{mean:.5g}" for column, mean in finals.items()},
         "curve_steps": " ".join(f"{value:.0f}" for value in steps),
         "curve_seconds": " ".join(f"{value:.4g}" for value in seconds),
         "curve_return": " ".join(f"{value:.3g}" for value in returns),
