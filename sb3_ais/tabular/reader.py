@@ -37,17 +37,18 @@ _INDEX = re.compile(r"[0-9]{1,100}")
 _NAME = re.compile(r"[^\W\d_][\w-]*")
 
 
-def read_pomdp(path: str | os.PathLike) -> POMDP:
+def read_pomdp(path: str | os.PathLike, *, discount: float | None = None) -> POMDP:
     """
     Read a ``.POMDP`` file. Costs are negated, so the model is always to be maximised.
 
     :param path: A text file in UTF-8 or ASCII. Its comments may hold any bytes.
+    :param discount: Replaces the file's discount, which may then be missing
     :raises ValueError: If the file is broken or too large. The message gives the line and the cause.
     """
     path = Path(path)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path}: The file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB.")
-    parser = _Parser(re.sub(r"#.*", "", path.read_text(encoding="utf-8-sig", errors="replace")))
+    parser = _Parser(re.sub(r"#.*", "", path.read_text(encoding="utf-8-sig", errors="replace")), discount)
     try:
         return parser.parse()
     except ValueError as error:
@@ -63,11 +64,12 @@ def _quote(word: str) -> str:
 class _Parser:
     """Reads statement after statement. ``position`` is the place in the text that an error refers to."""
 
-    def __init__(self, text: str):
+    def __init__(self, text: str, discount: float | None):
         self.text = text
         self.position: int | None = None
         self.seen: set[str] = set()
-        self.discount, self.sign = 1.0, 1.0
+        self.discount = None if discount is None else check_discount(discount)
+        self.sign = 1.0
         self.counts: dict[str, int] = {}
         self.names: dict[str, list[str]] = {}
         self.index: dict[str, dict[str, int]] = {}
@@ -96,6 +98,11 @@ class _Parser:
 
     def _model(self) -> POMDP:
         self._require_preamble()
+        if self.discount is None:
+            raise ValueError(
+                "The file has no `discount:`. Add one, or give it: `read_pomdp(path, discount=0.95)`, "
+                "or `--discount 0.95` on the command line."
+            )
         transition, observation, reward = self.entries.values()
         try:
             return POMDP(
@@ -115,7 +122,7 @@ class _Parser:
             raise
 
     def _require_preamble(self) -> None:
-        if missing := [f"`{keyword}:`" for keyword in _PREAMBLE if keyword not in self.seen]:
+        if missing := [f"`{keyword}:`" for keyword in _PREAMBLE[1:] if keyword not in self.seen]:
             raise ValueError(f"The preamble lacks {', '.join(missing)}.")
         for key, axes in _AXES.items():
             self.entries.setdefault(key, Entries(tuple(self.counts[axis] for axis in axes), _TABLES[key]))
@@ -140,7 +147,9 @@ class _Parser:
         if not words:
             raise ValueError(f"`{keyword}:` has no value.")
         if keyword == "discount":
-            self.discount = check_discount(self._numbers(statement, (1,), "`discount:`")[0])
+            (written,) = self._numbers(statement, (1,), "`discount:`")
+            if self.discount is None:
+                self.discount = check_discount(written)
         elif keyword == "values":
             if words not in (["reward"], ["rewards"], ["cost"], ["costs"]):
                 raise ValueError(f"`values:` must be `reward` or `cost`, not {_quote(' '.join(words))}.")

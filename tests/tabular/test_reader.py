@@ -32,10 +32,10 @@ R: run : broken : * : loud +5.
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **options):
         path = tmp_path / "model.POMDP"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tb.read_pomdp(path)
+        return tb.read_pomdp(path, **options)
 
     return read
 
@@ -83,6 +83,16 @@ def test_start_beliefs(read, line, start):
     model = read(TEXT.replace("start: 0.5 0.25 0.25", line))
     assert model.start == approx(np.array(start) / sum(start))
     assert dense(model.transition)[1, 1] == approx(model.start)
+
+
+def test_a_given_discount_replaces_the_files_or_supplies_it(read):
+    without = TEXT.replace("discount: 0.9", "")
+    assert read(TEXT, discount=0).discount == 0
+    assert read(without, discount=0.95).discount == 0.95
+    with pytest.raises(ValueError, match=r"no `discount:`.*--discount"):
+        read(without)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        read(TEXT, discount=95)
 
 
 def test_keywords_may_be_names(read):
