@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 #: A part may import itself and lower levels.
 LEVELS = [
-    {"_lazy", "saving", "__version__"},
+    {"_jit", "_lazy", "saving", "__version__"},
     {"losses", "tabular", "layout", "schedules"},
     {"envs"},
     {"networks", "novelty"},
