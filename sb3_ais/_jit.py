@@ -1,4 +1,10 @@
-"""Numba's ``njit``, with the choices that all of our kernels share."""
+"""
+Numba's ``njit``, with the choices that all of our kernels share.
+
+A kernel that calls another gets its own copy of it, optimised a second time, and which copy runs depends on what was in
+the cache. ``fastmath`` would let the copies round differently, and one seed give two runs. So it is only for a kernel
+that no other calls, and whose own helpers are ``inline="always"``.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +12,16 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.registry import cpu_target
 
 #: False under ``NUMBA_DISABLE_JIT=1``. Kernels then run as plain Python, so prefer a torch twin where there is one.
 COMPILING: bool = not numba.config.DISABLE_JIT
+
+
+def cpu_features() -> list[str]:
+    """What Numba compiles for, such as ``"+avx2"``. Its cache is keyed by these, so kernels may depend on them."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return features.split(",")
 
 
 def njit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_ais._jit import COMPILING
 from sb3_ais.networks.kernels import dense, scores
 
 #: Wider layers are better served by torch, which can spread them over threads.
@@ -17,7 +18,8 @@ ACTIVATIONS = {nn.Tanh: dense.TANH, nn.ReLU: dense.RELU}
 def suits(tensor: th.Tensor, width: int = 0) -> bool:
     """Whether a kernel can take ``tensor``, for a layer of this width. An exporter must see torch's twin."""
     return (
-        tensor.is_cpu
+        COMPILING
+        and tensor.is_cpu
         and tensor.dtype is th.float32
         and width <= MAX_WIDTH
         and not th.compiler.is_compiling()

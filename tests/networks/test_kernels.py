@@ -1,6 +1,11 @@
 """Each CPU kernel against its plain twin."""
 
 import copy
+import functools
+import inspect
+import sys
+import types
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,31 +16,96 @@ from hypothesis import strategies as st
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 
-from sb3_ais import AISPPO
+from sb3_ais import AISPPO, _jit
 from sb3_ais.layout import Layout
 from sb3_ais.networks import fast
 from sb3_ais.networks.acting import CompiledStep
 from sb3_ais.networks.descent import Descent
 from sb3_ais.networks.heads import CategoricalLaw
-from sb3_ais.networks.kernels.dense import add_product
+from sb3_ais.networks.kernels import dense, rows
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
 from tests.toys import ACTION_SPACES, BOX, Noise, small, vec
 
 pytestmark = pytest.mark.usefixtures("seeded")
 sizes = st.integers(1, 300)
+#: Each width of a tile, and the CPU feature that selects it
+WIDTHS = {16: "+avx2", 64: "+avx512f"}
+
+
+@functools.cache
+def dense_at(width):
+    """The dense kernels with another CPU's tiles, which LLVM splits into this one's vectors."""
+    if width == dense.WIDE:
+        return dense
+    module = types.ModuleType(f"dense_{width}")
+    sys.modules[module.__name__] = module
+    with mock.patch.object(_jit, "cpu_features", lambda: [WIDTHS[width]]):
+        # Code that has no file stays out of Numba's cache.
+        exec(compile(inspect.getsource(dense), f"<{module.__name__}>", "exec"), vars(module))
+    assert width == module.WIDE
+    return module
+
+
+@pytest.fixture(params=WIDTHS)
+def every_width(request, monkeypatch):
+    """Run the package on each width of tile."""
+    other = dense_at(request.param)
+    for module in [module for name, module in sys.modules.items() if name.startswith("sb3_ais.networks.")]:
+        for name, value in list(vars(module).items()):
+            if value is dense:
+                monkeypatch.setattr(module, name, other)
+            elif module is not dense and callable(value) and getattr(value, "__module__", None) == dense.__name__:
+                monkeypatch.setattr(module, name, getattr(other, value.__name__))
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(sizes, sizes, sizes, st.booleans())
-def test_the_matrix_product(rows, terms, columns, flip):
-    a, b, store = th.randn(rows, terms), th.randn(terms, columns), th.randn(rows + 2, columns)
-    expected = store.clone()
+def test_the_matrix_product_is_right_and_the_same_at_every_width(rows, terms, columns, flip):
+    a, b, before = th.randn(rows, terms), th.randn(terms, columns), th.randn(rows + 2, columns)
+    expected, *stores = (before.clone() for _ in range(1 + len(WIDTHS)))
     expected[1:-1] += a @ b
-    add_product((a.T if flip else a).contiguous().numpy(), flip, b.numpy(), store[1:-1].numpy())
-    th.testing.assert_close(store, expected, rtol=1e-4, atol=1e-4)
+    for width, store in zip(WIDTHS, stores, strict=True):
+        dense_at(width).add_product((a.T if flip else a).contiguous().numpy(), flip, b.numpy(), store[1:-1].numpy())
+        th.testing.assert_close(store, expected, rtol=1e-4, atol=1e-4)
+        assert th.equal(store, stores[0])
 
 
+@pytest.mark.usefixtures("every_width")
+@pytest.mark.parametrize(("batch", "input_dim", "width"), [(1, 3, 1), (5, 70, 21), (9, 131, 83)])
+def test_an_lstm(batch, input_dim, width):
+    cell, starts = nn.LSTMCell(input_dim, width), th.rand(6, batch) < 0.3
+    inputs, state = (th.randn(*shape, requires_grad=True) for shape in [(6, batch, input_dim), (batch, 2 * width)])
+    weight, bias = th.cat([cell.weight_ih, cell.weight_hh], 1).T, cell.bias_ih + cell.bias_hh
+    (h, c), outputs = state.chunk(2, 1), []
+    for step, kept in zip(inputs, ~starts[..., None], strict=True):
+        h, c = cell(step, (h * kept, c * kept))
+        outputs.append(h)
+    results = fast.lstm(inputs.flatten(0, 1), state, starts, weight, bias), (th.cat(outputs), th.cat([h, c], 1))
+    directions = [th.randn_like(part) for part in results[0]]
+    ours, plain = ([*out, *th.autograd.grad(out, [inputs, state, *cell.parameters()], directions)] for out in results)
+    th.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.usefixtures("every_width")
+@pytest.mark.parametrize("size", [1, 15, 16, 17, 100])
+def test_a_layer_on_a_few_rows(size):
+    layer, inputs = nn.Linear(size, 9), th.randn(3, size)
+    arrays = fast.arrays(inputs, layer.weight, layer.bias)
+    th.testing.assert_close(th.as_tensor(fast.dense.linear_forward(*arrays, dense.TANH)), layer(inputs).tanh())
+
+
+@pytest.mark.parametrize("size", [2, 37, 128])
+def test_layer_norm(size):
+    inputs, weight, bias = 3 + th.randn(5, size), th.randn(size), th.randn(size)
+    bare, full = inputs.clone(), inputs.clone()
+    rows.normalise(bare.numpy(), 1e-2)
+    rows.norm_relu(*fast.arrays(full, weight, bias), 1e-2)
+    expected = nn.functional.layer_norm(inputs, [size], eps=1e-2)
+    th.testing.assert_close((bare, full), (expected, (expected * weight + bias).relu()), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("every_width")
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.ELU])
 @pytest.mark.parametrize(("rows", "outputs"), [(16, 1), (50, 7), (130, 90)])
 def test_an_mlp(activation, rows, outputs):

@@ -1,10 +1,11 @@
 """Compiled loops of a clipped Adam step, on flat arrays."""
 
 import numpy as np
-from numba import njit
+
+from sb3_ais._jit import njit
 
 
-@njit(cache=True, fastmath={"contract", "reassoc"})
+@njit(fastmath={"contract", "reassoc"})
 def sum_of_squares(values: np.ndarray) -> float:
     total = np.float32(0)
     for index in range(len(values)):
@@ -12,7 +13,7 @@ def sum_of_squares(values: np.ndarray) -> float:
     return float(total)
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"})
+@njit(error_model="numpy")
 def adam_step(
     weight: np.ndarray, grad: np.ndarray, mean: np.ndarray, square: np.ndarray, steps: np.ndarray, options: np.ndarray
 ) -> None:

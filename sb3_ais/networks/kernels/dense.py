@@ -4,25 +4,71 @@ An LSTM layer and a dense layer, forward and backward, with the matrix product t
 A step of a recurrence multiplies a few rows by a whole weight matrix. BLAS libraries repack that matrix on every call,
 which then costs more than the product; ``add_product`` reads it in place. It is in this file because Numba's cache
 does not notice a change in another one.
+
+These kernels call each other, so they take no ``fastmath`` (see ``sb3_ais._jit``). They spell out which products are
+fused and in what order sums are taken, and the tiles' width changes no bit of a result.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, njit, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+from sb3_ais._jit import cpu_features, njit
+
 #: Columns of a tile. Four wide rows fill half of the vector registers; narrow tiles serve the edge of a matrix.
-WIDE, NARROW = (64, 16) if "+avx512f" in _FEATURES else (16, 8)
+WIDE, NARROW = (64, 16) if "+avx512f" in cpu_features() else (16, 8)
 #: Terms summed per pass over a tile, so that its slice of the right-hand matrix stays in cache
 DEPTH = 128
+#: Partial sums of a dot product
+LANES = 16
 
-compiled = njit(cache=True, error_model="numpy", fastmath={"contract", "arcp", "nsz", "reassoc"})
+compiled = njit(error_model="numpy")
 F = np.float32
 IDENTITY, TANH, RELU = range(3)
+
+
+def _fuse(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit ``a * b + c`` on floats or vectors of them: one instruction, where the CPU has it."""
+    name = "llvm.fmuladd." + (f"v{a.type.count}f32" if isinstance(a.type, ir.VectorType) else "f32")
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 3), name), [a, b, c]
+    )
+
+
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4, typ=kind)
+
+
+@intrinsic
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """``a * b + c`` in float32."""
+    return types.float32(*[types.float32] * 3), lambda _, builder, __, args: _fuse(builder, *args)
+
+
+@intrinsic
+def _dot(_: Any, a: Any, b: Any, blocks: Any) -> Any:
+    """The dot product of ``blocks * LANES`` floats at two addresses."""
+
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        *addresses, blocks = args
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        sums = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range(builder, blocks) as block:
+            shift = builder.mul(block.index, blocks.type(4 * LANES))
+            left, right = (_load(builder, builder.add(address, shift), vector) for address in addresses)
+            builder.store(_fuse(builder, left, right, builder.load(sums)), sums)
+        total = builder.load(sums)
+        while (half := total.type.count // 2) > 0:
+            picks = (ir.VectorType(ir.IntType(32), half)(list(range(first, first + half))) for first in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, pick) for pick in picks))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(*[types.int64] * 3), generate
 
 
 def _make_tile(n_rows: int, lanes: int) -> Any:
@@ -33,15 +79,10 @@ def _make_tile(n_rows: int, lanes: int) -> Any:
         def generate(_: Any, builder: Any, __: Any, args: Any) -> None:
             a, a_row, a_term, b, b_term, c, c_row, depth = args
             vector = ir.VectorType(ir.FloatType(), lanes)
-            multiply_add = cgutils.get_or_insert_function(
-                builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{lanes}f32"
-            )
+            load = partial(_load, builder)
 
             def offset(address: Any, stride: Any, index: Any) -> Any:
                 return builder.add(address, builder.mul(stride, index))
-
-            def load(address: Any, kind: Any) -> Any:
-                return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4, typ=kind)
 
             rows = [a.type(row) for row in range(n_rows)]
             sums = [cgutils.alloca_once_value(builder, load(offset(c, c_row, row), vector)) for row in rows]
@@ -51,7 +92,7 @@ def _make_tile(n_rows: int, lanes: int) -> Any:
                     left = load(offset(offset(a, a_row, row), a_term, term.index), ir.FloatType())
                     first = builder.insert_element(vector(None), left, ir.IntType(32)(0))
                     spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
-                    builder.store(builder.call(multiply_add, [spread, right, builder.load(total)]), total)
+                    builder.store(_fuse(builder, spread, right, builder.load(total)), total)
             for row, total in zip(rows, sums, strict=True):
                 builder.store(
                     builder.load(total), builder.inttoptr(offset(c, c_row, row), vector.as_pointer()), align=4
@@ -124,10 +165,13 @@ def add_product(a: np.ndarray, flip: bool, b: np.ndarray, c: np.ndarray) -> None
         for term in range(len(b)):
             for column in range(rest):
                 right[term, column] = b[term, done + column]
+        for row in range(len(c)):
+            for column in range(rest):
+                out[row, column] = c[row, done + column]
         _add_tiles(a, flip, right, out)
         for row in range(len(c)):
             for column in range(rest):
-                c[row, done + column] += out[row, column]
+                c[row, done + column] = out[row, column]
 
 
 @compiled
@@ -149,14 +193,16 @@ def _tanh(x: Any) -> Any:
     """Lambert's continued fraction, which vectorises where libm's call does not. Its error is below 1e-6."""
     x = F(-9) if x < F(-9) else F(9) if x > F(9) else x
     s = x * x
-    top = ((((F(78) * s + F(75075)) * s + F(18378360)) * s + F(1571349780)) * s + F(45831035250)) * s + F(316234143225)
-    low = ((((s + F(3003)) * s + F(1351350)) * s + F(192972780)) * s + F(9820936125)) * s + F(151242416325)
-    return x * top / (low * s + F(316234143225))
+    top = _fma(_fma(_fma(F(78), s, F(75075)), s, F(18378360)), s, F(1571349780))
+    top = _fma(_fma(top, s, F(45831035250)), s, F(316234143225))
+    low = _fma(_fma(_fma(s + F(3003), s, F(1351350)), s, F(192972780)), s, F(9820936125))
+    low = _fma(_fma(low, s, F(151242416325)), s, F(316234143225))
+    return x * top / low
 
 
 @njit(inline="always")
 def _sigmoid(x: Any) -> Any:
-    return F(0.5) + F(0.5) * _tanh(F(0.5) * x)
+    return _fma(F(0.5), _tanh(F(0.5) * x), F(0.5))
 
 
 @compiled
@@ -192,15 +238,20 @@ def linear_forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, act
     """``activation(inputs @ weight.T + bias)``, with the weight as torch holds it."""
     if inputs.shape[1] != weight.shape[1]:
         raise ValueError("The inputs do not fit the linear layer.")
-    if len(inputs) >= 16 and len(weight) >= NARROW:
+    if inputs.itemsize != 4 or weight.itemsize != 4 or not (inputs.flags.c_contiguous and weight.flags.c_contiguous):
+        raise ValueError("A linear layer takes C-contiguous float32 matrices.")
+    if len(inputs) >= 16 and len(weight) >= 8:
         out = _affine(inputs, _transposed(weight), bias)
     else:
         out = _empty(len(inputs), len(weight))
+        size = inputs.shape[1]
+        blocks = size // LANES
         for row in range(len(inputs)):
+            left = np.int64(inputs.ctypes.data) + 4 * size * row
             for unit in range(len(weight)):
-                total = bias[unit]
-                for term in range(inputs.shape[1]):
-                    total += inputs[row, term] * weight[unit, term]
+                total = bias[unit] + _dot(left, np.int64(weight.ctypes.data) + 4 * size * unit, blocks)
+                for term in range(np.uint64(blocks * LANES), np.uint64(size)):
+                    total = _fma(inputs[row, term], weight[unit, term], total)
                 out[row, unit] = total
     flat = out.reshape(-1)
     if activation == TANH:

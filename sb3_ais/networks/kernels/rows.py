@@ -1,10 +1,11 @@
 """Compiled loops over the rows of a batch: sums from a table, and LayerNorm."""
 
 import numpy as np
-from numba import njit
+
+from sb3_ais._jit import njit
 
 
-@njit(cache=True, fastmath=True)
+@njit
 def sum_rows(
     table: np.ndarray,
     ids: np.ndarray,
@@ -28,7 +29,7 @@ def sum_rows(
     return -1
 
 
-@njit(cache=True, fastmath=True)
+@njit
 def spread_rows(
     grad: np.ndarray, ids: np.ndarray, first: np.ndarray, starts: np.ndarray, skipped: int, table: np.ndarray
 ) -> None:
@@ -43,15 +44,18 @@ def spread_rows(
                     row[column] += source[column]
 
 
-@njit(cache=True, fastmath={"contract", "reassoc"}, inline="always")
+@njit(inline="always")
 def _mean_and_gain(row: np.ndarray, epsilon: float) -> tuple[np.float32, np.float32]:
-    mean, square = np.float32(row.sum() / len(row)), np.float32(0)
+    total = square = np.float32(0)
+    for column in range(len(row)):
+        total += row[column]
+    mean = np.float32(total / len(row))
     for column in range(len(row)):
         square += (row[column] - mean) ** 2
     return mean, np.float32(1 / np.sqrt(square / len(row) + epsilon))
 
 
-@njit(cache=True, fastmath={"contract", "reassoc"})
+@njit(fastmath={"contract", "reassoc"})
 def normalise(rows: np.ndarray, epsilon: float) -> None:
     """LayerNorm with no weights, in place."""
     for index in range(len(rows)):
@@ -61,7 +65,7 @@ def normalise(rows: np.ndarray, epsilon: float) -> None:
             row[column] = (row[column] - mean) * gain
 
 
-@njit(cache=True, fastmath={"contract", "reassoc"})
+@njit(fastmath={"contract", "reassoc"})
 def norm_relu(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> None:
     """LayerNorm, then ReLU, in place."""
     for index in range(len(rows)):

@@ -1,12 +1,13 @@
 """The log score of many categorical laws, and its gradient, in one pass."""
 
 import numpy as np
-from numba import njit
+
+from sb3_ais._jit import njit
 
 F = np.float32
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract", "arcp", "nsz", "reassoc"})
+@njit(error_model="numpy", fastmath={"contract"})
 def log_score(
     logits: np.ndarray, outcomes: np.ndarray, sizes: np.ndarray, repeats: np.ndarray, grad: np.ndarray
 ) -> float:
