@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from sb3_ais.tabular import tables
 from sb3_ais.tabular.entries import ANY, Entries
@@ -24,22 +25,27 @@ _AXES = {
 _TABLES = {"T": "transition", "O": "observation", "R": "reward"}
 
 _WORD = r"[^\s:]++"
-_KEYWORD = rf"start\s++(?:in|ex)clude|{_WORD}"
+_START_LIST = r"(?i:start\s++(?:in|ex)clude)"
 # A statement is a keyword, a colon, the slots if it is an entry, and a body that runs up to the next keyword.
 # Keywords are known by their colon alone, so a state may be called `T` or `start`.
 _STATEMENT = re.compile(
-    rf"(?:(?P<entry>[TOR])\s*+:(?P<slots>\s*+{_WORD}(?:\s*+:\s*+{_WORD})*+)|(?P<keyword>{_KEYWORD})\s*+:)"
-    rf"(?P<body>(?:\s*+(?!start\s++(?:in|ex)clude\s*+:){_WORD}(?!\s*+:))*+)\s*+"
+    rf"(?:(?P<entry>[TORtor])\s*+:(?P<slots>\s*+{_WORD}(?:\s*+:\s*+{_WORD})*+)|(?P<keyword>{_START_LIST}|{_WORD})\s*+:)"
+    rf"(?P<body>(?:\s*+(?!{_START_LIST}\s*+:){_WORD}(?!\s*+:))*+)\s*+"
 )
 _NUMBER = re.compile(r"[+-]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?+[0-9]++)?+")
 _NUMBERS = re.compile(rf"(?:\s*+{_NUMBER.pattern}(?!\S))*+\s*+")
+# Spaces that NumPy does not know, as in text pasted from a page, and the marks at the ends of files that were joined
+_ODD_SPACE = re.compile("[\x1a\x1c-\x1f\x85\xa0\u1680\u2000-\u200b\u2028\u2029\u202f\u205f\u3000\ufeff]")
 _INDEX = re.compile(r"[0-9]{1,100}")
-_NAME = re.compile(r"[^\W\d_][\w-]*")
+# Generators name things `2_1`, `x1.5` or `State(0,1)`. A comma outside brackets is more likely meant to part two names.
+_NAME = re.compile(rf"(?!{_NUMBER.pattern}$|\*$)(?:[^,;()\[\]\x00-\x1f\ufffd]|[(\[][^\x00-\x1f\ufffd]{{0,200}}[)\]])++")
 
 
 def read_pomdp(path: str | os.PathLike, *, discount: float | None = None) -> POMDP:
     """
     Read a ``.POMDP`` file. Costs are negated, so the model is always to be maximised.
+
+    A file without ``observations:`` is an MDP, and is read as a POMDP that shows its state.
 
     :param path: A text file in UTF-8 or ASCII. Its comments may hold any bytes.
     :param discount: Replaces the file's discount, which may then be missing
@@ -48,7 +54,8 @@ def read_pomdp(path: str | os.PathLike, *, discount: float | None = None) -> POM
     path = Path(path)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path}: The file is too large: the limit is {MAX_FILE_BYTES >> 20} MiB.")
-    parser = _Parser(re.sub(r"#.*", "", path.read_text(encoding="utf-8-sig", errors="replace")), discount)
+    text = re.sub(r"#.*", "", path.read_text(encoding="utf-8-sig", errors="replace"))
+    parser = _Parser(_ODD_SPACE.sub(" ", text), discount)
     try:
         return parser.parse()
     except ValueError as error:
@@ -73,8 +80,11 @@ class _Parser:
         self.counts: dict[str, int] = {}
         self.names: dict[str, list[str]] = {}
         self.index: dict[str, dict[str, int]] = {}
+        #: The axes whose names are numbers. They have no indices, which could be taken for names.
+        self.numbered: set[str] = set()
         self.start: np.ndarray | None = None
         self.entries: dict[str, Entries] = {}
+        self.waiting_start: re.Match | None = None
 
     @property
     def line(self) -> int:
@@ -104,16 +114,19 @@ class _Parser:
                 "or `--discount 0.95` on the command line."
             )
         transition, observation, reward = self.entries.values()
+        shown = None if "observations" in self.seen else sparse.eye_array(self.counts["states"], format="csr")
+        by_observation = shown is None and reward.names_last_axis
         try:
             return POMDP(
                 transition.to_table(),
-                observation.to_table(),
-                Payoff(lambda *cells: self.sign * reward.lookup(*cells) + 0.0, reward.names_last_axis),
+                observation.to_table() if shown is None else [shown] * self.counts["actions"],
+                Payoff(lambda *cells: self.sign * reward.lookup(*cells) + 0.0, by_observation),
                 self.discount,
                 start=self.start,
+                start_observation=shown,
                 states=self.names.get("states"),
                 actions=self.names.get("actions"),
-                observations=self.names.get("observations"),
+                observations=self.names.get("observations" if shown is None else "states"),
             )
         except tables.RowError as error:
             self.position = (transition if error.table == "transition" else observation).last_position(error.row)
@@ -122,10 +135,14 @@ class _Parser:
             raise
 
     def _require_preamble(self) -> None:
-        if missing := [f"`{keyword}:`" for keyword in _PREAMBLE[1:] if keyword not in self.seen]:
+        if missing := [f"`{keyword}:`" for keyword in ("values", "states", "actions") if keyword not in self.seen]:
             raise ValueError(f"The preamble lacks {', '.join(missing)}.")
-        for key, axes in _AXES.items():
-            self.entries.setdefault(key, Entries(tuple(self.counts[axis] for axis in axes), _TABLES[key]))
+        for key in _AXES:
+            shape = tuple(self.counts.get(axis, 1) for axis in self._axes(key))
+            self.entries.setdefault(key, Entries(shape, _TABLES[key]))
+
+    def _axes(self, key: str) -> tuple[str, ...]:
+        return _AXES[key] if "observations" in self.seen else _AXES[key][:3]
 
     def _point_at(self, statement: re.Match, group: str, word: str) -> None:
         """Move ``position`` to a word, since a statement can span many lines."""
@@ -133,15 +150,17 @@ class _Parser:
         self.position = next(found.start() for found in words if found[0] == word)
 
     def _declaration(self, statement: re.Match) -> None:
-        keyword, *mode = statement["keyword"].split()
-        if keyword in _AXES:
-            raise ValueError(f"`{keyword}:` must be followed by an action.")
+        keyword = statement["keyword"].split()[0].lower()
+        if keyword.upper() in _AXES:
+            raise ValueError(f"`{keyword.upper()}:` must be followed by an action.")
         if keyword not in (*_PREAMBLE, "start"):
             raise ValueError(
                 f"Unknown keyword {_quote(keyword)}; the keywords are {', '.join(_PREAMBLE)}, start, T, O and R."
             )
         if keyword in self.seen:
             raise ValueError(f"`{keyword}:` is given twice.")
+        if keyword == "observations" and self.entries:
+            raise ValueError("`observations:` must come before the first `T:`, `O:` or `R:` entry.")
         self.seen.add(keyword)
         words = statement["body"].split(maxsplit=tables.MAX_ITEMS)
         if not words:
@@ -151,13 +170,16 @@ class _Parser:
             if self.discount is None:
                 self.discount = check_discount(written)
         elif keyword == "values":
-            if words not in (["reward"], ["rewards"], ["cost"], ["costs"]):
+            if " ".join(words).lower() not in ("reward", "rewards", "cost", "costs"):
                 raise ValueError(f"`values:` must be `reward` or `cost`, not {_quote(' '.join(words))}.")
-            self.sign = -1.0 if words[0].startswith("cost") else 1.0
+            self.sign = -1.0 if words[0].lower().startswith("cost") else 1.0
         elif keyword == "start":
-            self.start = self._start(statement, words, mode)
+            self.waiting_start = statement
         else:
             self._items(statement, keyword, words)
+        if self.waiting_start and "states" in self.counts:
+            self.position = self.waiting_start.start()
+            self.start, self.waiting_start = self._start(self.waiting_start), None
 
     def _items(self, statement: re.Match, axis: str, words: list[str]) -> None:
         counted = len(words) == 1 and _INDEX.fullmatch(words[0])
@@ -167,25 +189,28 @@ class _Parser:
         if counted:
             return
         self.names[axis] = words
+        if all(map(_INDEX.fullmatch, words)):
+            self.numbered.add(axis)
         for number, word in enumerate(words):
-            if not _NAME.fullmatch(word):
+            if axis not in self.numbered and not _NAME.fullmatch(word):
                 self._point_at(statement, "body", word)
                 raise ValueError(
                     f"`{axis}:` takes a count or a list of names, and {_quote(word)} is not a name: "
-                    "a letter followed by letters, digits, `_` or `-`."
+                    "names are parted by spaces, and are either all whole numbers or none a number."
                 )
             if index.setdefault(word, number) != number:
                 self._point_at(statement, "body", word)
                 raise ValueError(f"Two {axis} are called {_quote(word)}.")
 
-    def _start(self, statement: re.Match, words: list[str], mode: list[str]) -> np.ndarray:
-        if "states" not in self.counts or "reset" in self.seen:
-            raise ValueError("`start:` must come after `states:`, and before any `reset`.")
-        size = self.counts["states"]
-        if not mode and words == ["uniform"]:
+    def _start(self, statement: re.Match) -> np.ndarray:
+        if "reset" in self.seen:
+            raise ValueError("`start:` must come before any `reset`.")
+        size, mode = self.counts["states"], statement["keyword"].lower().split()[1:]
+        words = statement["body"].split(maxsplit=tables.MAX_ITEMS)
+        if not mode and words[0] not in self.index["states"] and " ".join(words).lower() == "uniform":
             return np.full(size, 1 / size)
         one_index = len(words) == 1 and _INDEX.fullmatch(words[0]) and (size > 1 or words == ["0"])
-        if not mode and not one_index and not any(map(_NAME.fullmatch, words)):
+        if not mode and not one_index and words != ["*"] and not any(map(_NAME.fullmatch, words)):
             return tables.distribution(self._numbers(statement, (size,), "`start:`"), size, "start")
         chosen = np.zeros(size, dtype=bool)
         for word in words:
@@ -201,20 +226,23 @@ class _Parser:
         index = self.index[axis]
         if word in index:
             return index[word]
-        if _INDEX.fullmatch(word) and int(word) < self.counts[axis]:
+        if axis not in self.numbered and _INDEX.fullmatch(word) and int(word) < self.counts[axis]:
             return index.setdefault(word, int(word))
         self._point_at(statement, group, word)
         close = difflib.get_close_matches(word[:40], itertools.islice(self.names.get(axis, ()), 1000), n=1)
-        hint = (
-            f"Did you mean {_quote(close[0])}?" if close else f"The {axis} are numbered 0 to {self.counts[axis] - 1}."
-        )
+        hint = f"The {axis} are numbered 0 to {self.counts[axis] - 1}."
+        if axis in self.numbered:
+            hint = f"It is not among the numbers that `{axis}:` lists."
+        elif close:
+            hint = f"Did you mean {_quote(close[0])}?"
         raise ValueError(f"Unknown {axis[:-1]} {_quote(word)}. {hint}")
 
-    def _numbers(self, statement: re.Match, shape: tuple[int, ...], what: str) -> np.ndarray:
-        body = statement["body"]
+    def _numbers(self, statement: re.Match, shape: tuple[int, ...], what: str, first: int | None = None) -> np.ndarray:
+        first = statement.start("body") if first is None else first
+        body = self.text[first : statement.end("body")]
         end = _NUMBERS.match(body).end()  # type: ignore[union-attr]
         if end < len(body):
-            self.position = statement.start("body") + end
+            self.position = first + end
             raise ValueError(f"Expected a number for {what}, not {_quote(body[end : end + 50].split()[0])}.")
         values = np.fromstring(body, sep=" ") if body else np.empty(0)
         if values.size != math.prod(shape):
@@ -228,25 +256,41 @@ class _Parser:
     def _entry(self, statement: re.Match) -> None:
         if not self.entries:
             self._require_preamble()
-        key, slot_text, _, body = statement.groups()
-        axes, entries, position = _AXES[key], self.entries[key], statement.start()
-        words = slot_text.replace(":", " ").split()
+        key, position, first = statement["entry"].upper(), statement.start(), statement.start("body")
+        axes, entries, words = self._axes(key), self.entries[key], statement["slots"].replace(":", " ").split()
+        # Some writers put a colon before the value too, which makes its first word look like one more name.
+        if len(words) > 1 and self._is_value(words[-1], *axes[len(words) - 1 : len(words)]):
+            first -= len(words.pop())
+            if statement["body"]:
+                # With two states, `T: a : s : 0 1` could be a row or one probability.
+                raise ValueError(f"Remove the colon between `{key}: {' : '.join(words)}` and its row or matrix.")
+        if "observations" not in self.seen and (key == "O" or len(words) > len(axes)):
+            raise ValueError("The preamble lacks `observations:`.")
         if not len(axes) - 2 <= len(words) <= len(axes):
             raise ValueError(f"`{key}:` takes {len(axes) - 2} to {len(axes)} names between colons, not {len(words)}.")
         slots = [self._find(statement, "slots", axis, word) for axis, word in zip(axes, words, strict=False)]
-        shape, body = entries.shape[len(slots) :], body.lstrip()
-        if not shape and _NUMBER.fullmatch(body) and math.isfinite(value := float(body)):
-            entries.add(slots, value, position)
-        elif body == "uniform" and shape and key != "R":
-            entries.add(slots + [ANY] * len(shape), 1 / shape[-1], position)
-        elif body == "identity" and key != "R" and len(shape) == 2 and shape[0] == shape[1]:
+        shape, body = entries.shape[len(slots) :], self.text[first : statement.end("body")].lstrip()
+        every, word = [ANY] * len(shape), body[:9].lower()
+        # One reward serves for every observation, as in an MDP's file.
+        single = not shape or (key == "R" and len(slots) == 3)
+        if single and _NUMBER.fullmatch(body) and math.isfinite(value := float(body)):
+            entries.add(slots + every, value, position)
+        elif word == "uniform" and shape and key != "R":
+            entries.add(slots + every, 1 / shape[-1], position)
+        elif word == "identity" and key != "R" and len(shape) == 2 and shape[0] == shape[1]:
             entries.replace(slots, (np.arange(shape[0]),) * 2, np.ones(shape[0]), position)
-        elif body == "reset" and key == "T" and len(shape) == 1:
+        elif word == "reset" and key == "T" and shape:
             self.seen.add("reset")
             if self.start is None:
-                entries.add([*slots, ANY], 1 / shape[0], position)
+                entries.add(slots + every, 1 / shape[-1], position)
             else:
-                entries.replace(slots, self.start.nonzero(), self.start[self.start > 0], position)
+                entries.replace(slots + every[1:], self.start.nonzero(), self.start[self.start > 0], position)
         else:
-            values = self._numbers(statement, shape, f"`{key}: {' : '.join(words)}`")
+            values = self._numbers(statement, shape, f"`{key}: {' : '.join(words)}`", first)
             entries.replace(slots, values.nonzero(), values[values != 0], position)
+
+    def _is_value(self, word: str, axis: str | None = None) -> bool:
+        """Whether a word in the place of a name on this axis, or past the last axis, can only start a value."""
+        if axis and (word in self.index.get(axis, ()) or _INDEX.fullmatch(word)):
+            return False
+        return word.lower() in ("uniform", "identity", "reset") or bool(_NUMBER.fullmatch(word))

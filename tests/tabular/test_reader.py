@@ -53,8 +53,14 @@ def read(tmp_path):
         TEXT.replace("A pump", "A\u2028pump\x0c"),
         re.sub("#.*", "", TEXT).replace("\n", " "),
         TEXT.replace(":", "\n:\n", 1),
+        TEXT.replace(" ", "\xa0") + "\x1a",
+        re.sub(r"(?m)^([TOR]:.+) (?!run$)(\S+)$", r"\1 : \2", TEXT),
+        re.sub("discount|values|cost|states|start|uniform|identity|reset", lambda word: word[0].title(), TEXT),
+        re.sub("[TOR]:", lambda key: key[0].lower(), TEXT),
+        "start: 0.5 0.25 0.25\n" + TEXT.replace("start: 0.5 0.25 0.25", ""),
+        TEXT.replace("R: * : * : * : *", "R: * : * : *"),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_every_way_of_saving_reads_alike(read, content):
     model = read(content)
@@ -93,6 +99,45 @@ def test_a_given_discount_replaces_the_files_or_supplies_it(read):
         read(without)
     with pytest.raises(ValueError, match="between 0 and 1"):
         read(TEXT, discount=95)
+
+
+def test_a_colon_may_stand_before_a_value(read):
+    model = read(
+        "discount: 0.9 values: reward states: a b actions: go observations: 2\n"
+        "T: go : * : a : 1.0\nO: * : * : 1 : 1\nR: go : b : * : * : -2\nR: go : a : a : 1 : 3"
+    )
+    assert dense(model.transition).tolist() == [[[1, 0], [1, 0]]]
+    assert dense(model.observation).tolist() == [[[0, 1], [0, 1]]]
+    assert model.reward.tolist() == [[3, -2]]
+
+
+@pytest.mark.parametrize("names", ["0_0 0_1 1_1", "x1.5 _b c'", "State(0,1) (0,(1,2)) [2,2]", "0 1 2", "3 1 2"])
+def test_names_as_generators_write_them(read, names):
+    text = TEXT.replace("O:run:2", "O:run:broken").replace("start: 0.5 0.25 0.25", "start: clogged")
+    for old, new in zip(("clear", "clogged", "broken"), names.split(), strict=True):
+        text = text.replace(old, new)
+    model = read(text)
+    assert (model.states, model.start.tolist()) == (tuple(names.split()), [0, 1, 0])
+    assert model.reward[0] == approx([-1, -1, -5])
+
+
+def test_states_named_by_numbers_have_no_indices(read):
+    with pytest.raises(ValueError, match="Unknown state '0'"):
+        read("discount: 0.9 values: reward states: 1 2 actions: 1 observations: 1 T: * : * : 0 1")
+
+
+def test_one_word_can_reset_a_whole_matrix(read):
+    model = read(TEXT.replace("T: flush identity\nT: flush : clogged reset", "T: flush reset"))
+    assert dense(model.transition)[1] == approx(np.tile(model.start, (3, 1)))
+
+
+def test_a_file_without_observations_is_an_mdp(read):
+    model = read(
+        "discount: 0.5 values: reward states: left right actions: 2\n"
+        "T: * uniform\nR: 0\n1 1\n0 0\nR: 1 : right\n0 4\nR: 1 : left : * -1"
+    )
+    assert (model.observations, model.reward.tolist()) == (("left", "right"), [[1, 0], [-1, 2]])
+    assert tb.solve(model, 1e-9).lower == approx(3)
 
 
 def test_keywords_may_be_names(read):
@@ -163,6 +208,10 @@ def test_wildcards_on_a_large_model_stay_sparse(read):
         ("run flush", "run run", "line 5: Two actions are called 'run'"),
         ("run flush", "run, flush", "'run,' is not a name"),
         ("0.5 0.25 0.25", "0.5 0.5", "line 7: `start:` needs 3 numbers"),
+        ("run flush", "run,flush", "'run,flush' is not a name"),
+        ("start: 0.5", "start 0.5", "line 7: `observations:` takes a count or a list of names, and '0.5' is not"),
+        ("observations: quiet loud", "", "line 14: The preamble lacks `observations:`"),
+        ("T: run\n", "T: run :\n", "line 8: Remove the colon between `T: run` and its row or matrix"),
         ("R: * : * : * : *", "R: *", "takes 2 to 4 names"),
         ("clear clogged broken", "2000000000", "line 4: The model is too large: 2,000,000,000 states"),
         (TEXT, "", "The preamble lacks"),
