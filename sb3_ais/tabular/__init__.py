@@ -6,6 +6,7 @@ from sb3_ais.tabular.bounds import AISErrors, ais_errors, lipschitz_constants
 from sb3_ais.tabular.compression import compress_history, compress_observations, history_errors, quantise_beliefs
 from sb3_ais.tabular.controller import Controller, Memory
 from sb3_ais.tabular.dynamic import Plan, evaluate_policy, solve_mdp
+from sb3_ais.tabular.first_bounds import informed_bound, qmdp_bound
 from sb3_ais.tabular.information import InformationState, belief_mdp, delayed_mdp, machine_maintenance, unfold
 from sb3_ais.tabular.ipm import IPM, MMD, BoundedLipschitz, Kolmogorov, TotalVariation, Wasserstein
 from sb3_ais.tabular.lqg import LQG
@@ -14,7 +15,6 @@ from sb3_ais.tabular.reader import read_pomdp
 from sb3_ais.tabular.reveal import reveal_rewards
 from sb3_ais.tabular.solver import AlphaPolicy, Solution, solve
 from sb3_ais.tabular.tasks import TASKS, cheese_maze, drone_surveillance, rock_sample, tiger, voicemail
-from sb3_ais.tabular.value_bounds import informed_bound, qmdp_bound
 
 __all__ = [
     "IPM",

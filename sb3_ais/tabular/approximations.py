@@ -9,9 +9,10 @@ from scipy import sparse
 
 from sb3_ais.tabular import tables
 from sb3_ais.tabular.bounds import AISErrors, ais_errors
-from sb3_ais.tabular.dynamic import evaluate_policy, solve_mdp
+from sb3_ais.tabular.dynamic import Plan, chain_values, rounding_rate, solve_mdp, step_rounding, value_error
 from sb3_ais.tabular.ipm import IPM, TOTAL_VARIATION
 from sb3_ais.tabular.model import MDP, POMDP
+from sb3_ais.tabular.report import at_least, at_most
 
 Policy = TypeVar("Policy")
 
@@ -34,8 +35,8 @@ class Approximation(Generic[Policy]):
     :param errors: Epsilon and delta
     :param bound: A guarantee: the policy loses no more than this
     :param trivial_bound: No policy loses more than this, so a larger ``bound`` says nothing
-    :param loss: The true loss. For an MDP it is exact, and at the worst state. For a POMDP it is at the start, and
-        as sharp as the solver's bounds.
+    :param loss: The true loss. For an MDP it is at the worst state, and exact but for rounding. For a POMDP it is at
+        the start, and as sharp as the solver's bounds.
     """
 
     model: MDP
@@ -47,10 +48,27 @@ class Approximation(Generic[Policy]):
     loss: Interval
 
     def __repr__(self) -> str:
-        return (
-            f"Approximation(loss={self.loss.low:.4g} to {self.loss.high:.4g}, bound={self.bound:.4g}, "
-            f"trivial_bound={self.trivial_bound:.4g}, epsilon={self.errors.epsilon:.4g}, delta={self.errors.delta:.4g})"
-        )
+        highs = {"bound": self.bound, "trivial_bound": self.trivial_bound, **vars(self.errors)}
+        rest = ", ".join(f"{name}={at_most(value, 4)}" for name, value in highs.items())
+        return f"Approximation(loss={at_least(self.loss.low, 4)} to {at_most(self.loss.high, 4)}, {rest})"
+
+
+def rounding_loss(simpler: MDP, plan: Plan) -> float:
+    """What a bound must add because the plan, epsilon and delta come from floating point."""
+    solving = value_error(simpler.transition_rows, simpler.reward, simpler.discount, plan.values)
+    measuring = rounding_rate(simpler.n_states) * np.abs(plan.values).max() / (1 - simpler.discount)
+    return 2 * float(solving + measuring)
+
+
+def _true_loss(model: MDP, policy: np.ndarray) -> Interval:
+    # Adding up what each step gives away is far more accurate than the difference of two large values.
+    best, states = solve_mdp(model), np.arange(model.n_states)
+    noise = step_rounding(model.transition_rows, model.reward, model.discount, best.values)
+    regret, doubt = best.values - best.q[policy, states], noise[policy, states] + noise[best.policy, states]
+    moves = model.transition_rows[policy * model.n_states + states]
+    low = chain_values(moves, (regret - doubt).clip(min=0), model.discount)
+    high = chain_values(moves, regret + doubt, model.discount)
+    return Interval(max(0.0, float(low.max())), float(high.max()))
 
 
 def _plan_in(
@@ -67,14 +85,15 @@ def _plan_in(
         raise ValueError(f"The two models must have one discount, not {model.discount} and {simpler.discount}.")
     errors, plan = ais_errors(model, simpler, features, ipm, actions), solve_mdp(simpler)
     policy = plan.policy if features is None else plan.policy[features]
-    rho = ipm.rho(plan.values)
-    if kept is None:
-        bound = errors.loss_bound(rho, model.discount)
-    else:
-        # The model is exact on the kept actions, so the policy earns what it predicts, and one alpha is enough.
-        policy, bound = kept[policy], errors.alpha(rho, model.discount)
-    loss = max(0.0, float((solve_mdp(model).values - evaluate_policy(model, policy)).max()))
-    return Approximation(simpler, policy, plan.value, errors, bound, model.trivial_bound, Interval(loss, loss))
+    alpha = errors.alpha(ipm.rho(plan.values), model.discount)
+    if alpha == np.inf:
+        # The metric is blind to these values. Total variation never is.
+        variation = ais_errors(model, simpler, features, TOTAL_VARIATION, actions)
+        alpha = variation.alpha(TOTAL_VARIATION.rho(plan.values), model.discount)
+    # A model that is exact on the kept actions earns what it predicts, so one alpha is enough.
+    policy, bound = (policy, 2 * alpha) if kept is None else (kept[policy], alpha)
+    bound += rounding_loss(simpler, plan)
+    return Approximation(simpler, policy, plan.value, errors, bound, model.trivial_bound, _true_loss(model, policy))
 
 
 def model_mismatch(model: MDP, simulator: MDP, ipm: IPM = TOTAL_VARIATION) -> Approximation[np.ndarray]:

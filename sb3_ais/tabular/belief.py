@@ -55,8 +55,12 @@ class Belief:
 
     def __init__(self, states: np.ndarray, mass: np.ndarray):
         self.states, self.mass = states, mass
-        # Round the mantissa: a relative tolerance keeps small probabilities apart, as the sawtooth bound needs.
-        self._key = states.tobytes() + ((mass.view(np.int64) + (1 << 15)) >> 16).tobytes()
+        self._key = self.key(16)
+
+    def key(self, bits: int) -> bytes:
+        """Equal for beliefs that agree but for the last ``bits`` of each probability."""
+        # A relative tolerance keeps small probabilities apart, as the sawtooth bound needs.
+        return self.states.tobytes() + ((self.mass.view(np.int64) + (1 << bits - 1)) >> bits).tobytes()
 
     @classmethod
     def from_dense(cls, belief: np.ndarray) -> "Belief":

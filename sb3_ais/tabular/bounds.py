@@ -24,8 +24,12 @@ class AISErrors:
     delta: float
 
     def _step(self, rho: float, discount: float) -> float:
-        # An exact prediction costs nothing even if rho is infinite.
-        return self.epsilon + (discount * rho * self.delta if self.delta and discount else 0.0)
+        if not rho >= 0:
+            raise ValueError(f"`rho` must be zero or more, not {rho}.")
+        if not discount:
+            return self.epsilon
+        # An infinite rho means that the metric is blind to the values, so even a delta of 0 says nothing about them.
+        return np.inf if np.inf in (rho, self.delta) else self.epsilon + discount * (rho * self.delta)
 
     def alpha(self, rho: float, discount: float) -> float:
         """
@@ -91,5 +95,7 @@ def lipschitz_constants(model: MDP, ipm: Wasserstein) -> tuple[float, float]:
     """
     reward = max(map(ipm.rho, model.reward))
     i, j = ipm.critical_pairs()
+    if not len(i):
+        return 0.0, 0.0
     scale = sparse.diags_array(1 / ipm.between(i, j), format="csr")
     return reward, max(ipm.largest(scale @ (moves[i] - moves[j])) for moves in model.transition)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sb3_ais.tabular import tables
-from sb3_ais.tabular.approximations import Approximation, Interval
+from sb3_ais.tabular.approximations import Approximation, Interval, rounding_loss
 from sb3_ais.tabular.belief import Belief, Branches, Filter
 from sb3_ais.tabular.bounds import AISErrors
 from sb3_ais.tabular.controller import Controller, Memory
@@ -53,8 +53,9 @@ def quantise_beliefs(
     :param max_states: Refuse to visit more grid points
     """
     model.require_discount()
-    if resolution < 1:
-        raise ValueError(f"The resolution must be at least 1, not {resolution}.")
+    # Beliefs that are closer than the finest of these grids count as one.
+    if not 1 <= resolution <= 10**10 or resolution % 1:
+        raise ValueError(f"The resolution must be a whole number, at least 1 and at most 1e10, not {resolution}.")
     beliefs, error = Filter(model), 0.0
     # The edges of the restarts, of the start, and then of each grid point in turn
     edges: list[tuple[np.ndarray, list[Belief]]] = []
@@ -87,15 +88,14 @@ def quantise_beliefs(
         successor[row].flat[cells] = [grid.index[point] for point in points]
     plan = grid.solve()
     controller = Controller(Memory(successor[2:], successor[1, 0]), plan.policy)
-    value = controller.value(model)
     return Approximation(
         grid.mdp,
         controller,
         plan.value,
         AISErrors(error * float(np.ptp(model.reward)) / 2, error),
-        error * model.trivial_bound / (1 - model.discount),
+        error * model.trivial_bound / (1 - model.discount) + rounding_loss(grid.mdp, plan),
         model.trivial_bound,
-        _loss(model, optimum, value, value),
+        _loss(model, optimum, *controller.value_bounds(model)),
     )
 
 
@@ -171,6 +171,8 @@ def history_errors(
     shape = (model.n_actions, memory.n_nodes, model.n_observations)
     if reward.shape != shape[:2] or (predicted.shape[0] // max(height, 1), height, predicted.shape[1]) != shape:
         raise ValueError(f"`reward` must have shape {shape[:2]} and `prediction` shape {shape}.")
+    if not np.isfinite(reward).all():
+        raise ValueError("`reward` must be finite.")
     tables.normalise(predicted, "predicted", lambda row: f" for action {row // height} and node {row % height}")
 
     def worst(beliefs: sparse.csr_array, nodes: np.ndarray) -> AISErrors:
@@ -181,16 +183,23 @@ def history_errors(
 
     chain, beliefs = _explorer(memory).chain(model), Filter(model)
     first = beliefs.start()
-    queue = list(dict.fromkeys((first.belief(c), memory.start[y]) for c, y in enumerate(first.obs)))
-    seen = set(queue)
+    queue: list[tuple[Belief, int]] = []
+    seen: set[tuple[bytes, int]] = set()
+
+    def meet(children: Branches, nodes: np.ndarray) -> None:
+        for child, node in enumerate(nodes):
+            belief = children.belief(child)
+            # Only rounding may part two beliefs that count as one, or a slow drift would pass for the end.
+            if (key := (belief.key(4), node)) not in seen:
+                seen.add(key)
+                queue.append((belief, node))
+
+    meet(first, memory.start[first.obs])
     for belief, node in queue:
         if len(queue) > max_histories:
             break
         children = beliefs.branch(belief)
-        for child, successor in enumerate(memory.successor[node, children.action, children.obs]):
-            if (pair := (children.belief(child), successor)) not in seen:
-                seen.add(pair)
-                queue.append(pair)
+        meet(children, memory.successor[node, children.action, children.obs])
     visited = worst(Belief.table([belief for belief, _ in queue], model.n_states), np.array([n for _, n in queue]))
     if len(queue) <= max_histories:
         return visited, visited
@@ -231,12 +240,17 @@ def compress_history(
         for a, law in enumerate(map(sparse.coo_array, prediction))
     ]
     simpler = MDP(transition, reward, model.discount, start=np.bincount(chain.node, chain.start, size))
-    plan, (_, errors) = solve_mdp(simpler), history_errors(model, memory, reward, prediction, ipm)
+    plan = solve_mdp(simpler)
     next_values = plan.values[memory.successor[np.unique(chain.node)]].reshape(-1, model.n_observations)
-    rho = max(map(ipm.rho, np.unique(next_values, axis=0)))
+
+    def measure(ipm: IPM) -> tuple[AISErrors, float]:
+        _, errors = history_errors(model, memory, reward, prediction, ipm)
+        return errors, errors.loss_bound(max(map(ipm.rho, np.unique(next_values, axis=0))), model.discount)
+
+    errors, bound = measure(ipm)
+    if bound == np.inf:
+        _, bound = measure(TOTAL_VARIATION)
     controller = Controller(memory, plan.policy)
-    value = controller.value(model)
-    bound = errors.loss_bound(rho, model.discount)
-    return Approximation(
-        simpler, controller, plan.value, errors, bound, model.trivial_bound, _loss(model, optimum, value, value)
-    )
+    loss = _loss(model, optimum, *controller.value_bounds(model))
+    bound += rounding_loss(simpler, plan)
+    return Approximation(simpler, controller, plan.value, errors, bound, model.trivial_bound, loss)

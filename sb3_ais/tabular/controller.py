@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sb3_ais.tabular import tables
-from sb3_ais.tabular.dynamic import chain_values
+from sb3_ais.tabular.dynamic import chain_values, value_error
 from sb3_ais.tabular.model import POMDP
 
 
@@ -117,6 +117,14 @@ class Controller:
             model.require_discount()
         chain = self.chain(model)
         return float(chain.start @ chain_values(chain.transition, chain.reward, model.discount, horizon))
+
+    def value_bounds(self, model: POMDP) -> tuple[float, float]:
+        """Two numbers that hold the value for ever, however :meth:`value` was rounded."""
+        model.require_discount()
+        chain = self.chain(model)
+        values = chain_values(chain.transition, chain.reward, model.discount)
+        value, error = float(chain.start @ values), value_error(chain.transition, chain.reward, model.discount, values)
+        return value - 2 * error, value + 2 * error
 
     def used_edges(self, model: POMDP) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the entries of ``memory.successor`` and of ``memory.start`` that a run on the model can use."""

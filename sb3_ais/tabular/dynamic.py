@@ -1,14 +1,19 @@
 """Dynamic programming on a finite MDP, and so on any finite information state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.sparse import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import lgmres, splu
 
 from sb3_ais.tabular import tables
 from sb3_ais.tabular.model import MDP
+
+# The size up to which a dense factorisation is the fastest
+_DENSE = 400
 
 
 @dataclass(frozen=True)
@@ -39,32 +44,68 @@ def backup(model: MDP, values: np.ndarray) -> np.ndarray:
     return model.reward + model.discount * (model.transition_rows @ values).reshape(model.reward.shape)
 
 
+def rounding_rate(terms: ArrayLike) -> np.ndarray:
+    """The most that rounding adds to a step that sums so many terms, as a fraction of their total size."""
+    return np.add(terms, 4) * np.finfo(float).eps
+
+
+def step_rounding(transition: sparse.csr_array, reward: np.ndarray, discount: float, values: np.ndarray) -> np.ndarray:
+    """
+    The most that rounding adds to each entry of ``reward + discount * transition @ values``.
+
+    Each entry has its own, so that one huge reward does not drown the states and actions that never meet it.
+    """
+    size = np.abs(reward.ravel()) + discount * (transition @ np.abs(values))
+    return (rounding_rate(np.diff(transition.indptr)) * size).reshape(reward.shape)
+
+
 def check_horizon(horizon: int) -> None:
     """Refuse a horizon of no steps."""
     if horizon < 1:
         raise ValueError(f"The horizon must be at least 1, not {horizon}.")
 
 
+def _factorise(system: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    # The transpose needs no pivoting, which would mix the values of states that cannot reach each other.
+    if system.shape[0] <= _DENSE:
+        return partial(linalg.lu_solve, linalg.lu_factor(system.toarray().T), trans=1)
+    return partial(splu(system.T).solve, trans="T")
+
+
 def chain_values(
     transition: sparse.sparray, reward: np.ndarray, discount: float, horizon: int | None = None
 ) -> np.ndarray:
-    """Solve ``v = reward + discount * transition @ v``, or sum its first ``horizon`` steps."""
-    size = len(reward)
+    """Solve ``v = reward + discount * transition @ v`` to the rounding of each row, or sum ``horizon`` steps."""
+    values = np.zeros(len(reward))
     if horizon is not None:
         check_horizon(horizon)
-        values = np.zeros(size)
         for _ in range(horizon):
             values = reward + discount * (transition @ values)
         return values
-    if size <= 400:
-        return np.linalg.solve(np.eye(size) - discount * transition.toarray(), reward)
-    # A chain that mixes fast fills an LU factorisation in but suits a Krylov method, and the reverse holds too.
-    system = sparse.eye_array(size, format="csr") - discount * transition
-    scale = np.abs(reward).max() or 1.0
-    values, _ = linalg.lgmres(system, reward / scale, rtol=1e-13, maxiter=12)
-    if np.abs(system @ values - reward / scale).max() <= 1e-12 * max(1.0, np.abs(values).max()):
-        return values * scale
-    return linalg.spsolve(system.tocsc(), reward)
+    moves = sparse.csr_array(transition)
+    system = sparse.eye_array(len(reward), format="csr") - discount * moves
+    if len(reward) > _DENSE:
+        # A chain that mixes fast fills an LU factorisation in but suits a Krylov method, and the reverse holds too.
+        # The method's tolerance is relative to the largest entry, so each pass corrects the rows that are still wrong.
+        for _ in range(30):
+            residual = reward + discount * (moves @ values) - values
+            residual[np.abs(residual) <= step_rounding(moves, reward, discount, values)] = 0
+            if not (scale := np.abs(residual).max()):
+                return values
+            correction, failed = lgmres(system, residual / scale, rtol=max(1e-10, 1e-14 / (1 - discount)), maxiter=10)
+            if failed:
+                break
+            values += scale * correction
+    solve = _factorise(system)
+    values = solve(reward)
+    return values + solve(reward + discount * (moves @ values) - values)
+
+
+def value_error(transition: sparse.csr_array, reward: np.ndarray, discount: float, values: np.ndarray) -> float:
+    """The most by which ``values`` miss the true ones: a chain's, or given ``reward[a, s]`` the optimal ones."""
+    step = (reward.ravel() + discount * (transition @ values)).reshape(-1, len(values)) - values
+    noise = step_rounding(transition, reward, discount, values).reshape(step.shape)
+    return float(max((step + noise).max(), -(step - noise).max(axis=0).min()) / (1 - discount))
 
 
 def evaluate_policy(model: MDP, policy: ArrayLike, horizon: int | None = None) -> np.ndarray:
@@ -102,11 +143,25 @@ def solve_mdp(model: MDP, horizon: int | None = None) -> Plan:
         return Plan(q, float(model.start @ values))
 
     model.require_discount()
+    states, tried = np.arange(model.n_states), set()
+    policy = model.reward.argmax(axis=0)
+
+    def improve(policy: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Change the action wherever another gains more than the rounding of those two."""
+        q, noise = backup(model, values), step_rounding(model.transition_rows, model.reward, model.discount, values)
+        best = (q - noise).argmax(axis=0)
+        return np.where((q - noise)[best, states] > q[policy, states], best, policy)
+
     while True:
         # Cheap sweeps between the linear solves carry news along corridors, which would take one solve per state.
         for _ in range(100):
             values = backup(model, values).max(axis=0)
-        values = evaluate_policy(model, backup(model, values).argmax(axis=0))
-        q = backup(model, values)
-        if (q.max(axis=0) - values).max() <= 1e-11 * np.abs(q).max():
-            return Plan(q, float(model.start @ values))
+        policy = improve(policy, values)
+        values = evaluate_policy(model, policy)
+        # Only rounding can bring a policy back.
+        repeated = hash(policy.tobytes()) in tried
+        tried.add(hash(policy.tobytes()))
+        better = improve(policy, values)
+        if repeated or (better == policy).all():
+            return Plan(backup(model, values), float(model.start @ values))
+        policy = better

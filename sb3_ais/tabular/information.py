@@ -174,8 +174,12 @@ def machine_maintenance(model: MDP, max_age: int, max_states: int = MAX_STATES) 
 
     A value is ``(last revealed state, steps run since)``. The first state is revealed too.
 
+    A machine that runs on at ``max_age`` is never maintained again: its value is then ``(true state, max_age + 1)``,
+    where every action runs it. So each plan earns just what the MDP says, and the best one is optimal among those that
+    maintain by ``max_age`` or never.
+
     :param model: The machine
-    :param max_age: Where the count of steps stops. This is exact for policies that maintain by then.
+    :param max_age: The most steps that the machine may run before it is maintained
     :param max_states: Refuse more values than this
     """
     if max_age < 0:
@@ -185,13 +189,16 @@ def machine_maintenance(model: MDP, max_age: int, max_states: int = MAX_STATES) 
     latest: dict[int, np.ndarray] = {}
     forward = [moves.T for moves in model.transition]
 
-    def revealed(belief: np.ndarray) -> Law:
-        return [((int(s), 0), belief[s]) for s in np.flatnonzero(belief)]
+    def law(belief: np.ndarray, age: int = 0) -> Law:
+        return [((int(s), age), belief[s]) for s in np.flatnonzero(belief)]
 
     def step(value: tuple[int, int]) -> list[tuple[float, Law]]:
         state, age = value
-        belief = latest[state] = forward[0] @ latest[state] if age else 1.0 * (np.arange(model.n_states) == state)
-        laws = [[((state, min(age + 1, max_age)), 1.0)], *(revealed(moves @ belief) for moves in forward[1:])]
-        return list(zip(model.reward @ belief, laws, strict=True))
+        certain = 1.0 * (np.arange(model.n_states) == state)
+        if age > max_age:
+            return [(model.reward[0, state], law(forward[0] @ certain, age))] * model.n_actions
+        belief = latest[state] = forward[0] @ latest[state] if age else certain
+        run = [((state, age + 1), 1.0)] if age < max_age else law(forward[0] @ belief, age + 1)
+        return list(zip(model.reward @ belief, [run, *(law(moves @ belief) for moves in forward[1:])], strict=True))
 
-    return unfold(revealed(model.start), step, model.discount, max_states=max_states)
+    return unfold(law(model.start), step, model.discount, max_states=max_states)

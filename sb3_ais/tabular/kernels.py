@@ -6,13 +6,14 @@ They use plain loops and few array functions, which keeps compilation to a few s
 """
 
 import numpy as np
-from numba import njit
+
+from sb3_ais._jit import njit
 
 Array = np.ndarray
 Table = tuple[Array, Array, Array]
 
 
-@njit(cache=True)
+@njit
 def branch(
     states: Array, mass: Array, moves: Table, sights: Table, n_states: int, n_actions: int, n_observations: int
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
@@ -83,7 +84,7 @@ def branch(
     return pointers[: n + 1], new_states, new_mass, action[:n], obs[:n], total[:n]
 
 
-@njit(cache=True)
+@njit
 def raise_to_vectors(
     beliefs: Table, vectors: Array, labels: Array, begin: int, end: int, value: Array, best: Array
 ) -> None:
@@ -113,7 +114,7 @@ def best_products(beliefs: Table, vectors: Array, labels: Array) -> Array:
     return value
 
 
-@njit(cache=True)
+@njit
 def plan_vector(
     action: int, follow: Array, vectors: Array, moves: Table, sights: Table, reward: Array, discount: float
 ) -> Array:
@@ -135,7 +136,7 @@ def plan_vector(
     return vector
 
 
-@njit(cache=True)
+@njit
 def retire_dominated(vector: Array, vectors: Array, alive: Array, count: int, order: Array) -> int:
     """Clear ``alive`` for the vectors that ``vector`` equals or beats in every state, and count them."""
     suspects = np.empty(count, np.int64)
@@ -156,7 +157,7 @@ def retire_dominated(vector: Array, vectors: Array, alive: Array, count: int, or
     return n
 
 
-@njit(cache=True)
+@njit
 def lower_to_sawtooth(
     beliefs: Table, points: Table, drops: Array, begin: int, end: int, corners: Array, value: Array
 ) -> None:
@@ -191,7 +192,7 @@ def lower_to_sawtooth(
             dense[states[k]] = 0.0
 
 
-@njit(cache=True)
+@njit
 def informed_future(q: Array, moves: Table, sights: Table, n_observations: int) -> Array:
     """The sum over ``y`` of the best ``sum_s' T O q[s', a']``, for each row ``a * n_states + s``."""
     move_start, move_to, move_p = moves

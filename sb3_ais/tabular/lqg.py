@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg
 
+from sb3_ais.tabular import riccati
 from sb3_ais.tabular.dynamic import check_horizon
 from sb3_ais.tabular.model import check_discount
 
@@ -39,19 +39,25 @@ class LQG:
         ):
             if matrix.shape != shape or not np.isfinite(matrix).all():
                 raise ValueError(f"`{name}` must be a finite matrix of shape {shape}; its shape is {matrix.shape}.")
-            if name in "QRWN" and not (np.allclose(matrix, matrix.T) and linalg.eigvalsh(matrix)[0] >= -1e-10):
+            if name in "QRWN" and not riccati.is_semidefinite(matrix):
                 raise ValueError(f"`{name}` must be symmetric and positive semi-definite.")
 
     def _kalman(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Kalman gain and the posterior covariance, from the predicted covariance."""
-        gain = linalg.solve(self.C @ predicted @ self.C.T + self.N, self.C @ predicted).T
-        return gain, predicted - gain @ self.C @ predicted
+        gain = riccati.best_gain(np.eye(len(self.A)), self.C.T, self.N, predicted).T
+        # Joseph's form subtracts no covariances, so it stays accurate when one noise dwarfs the other.
+        rest = np.eye(len(self.A)) - gain @ self.C
+        return gain, rest @ predicted @ rest.T + gain @ self.N @ gain.T
 
     def _predicted(self, covariance: np.ndarray) -> np.ndarray:
         return self.A @ covariance @ self.A.T + self.W
 
     def _gain(self, cost: np.ndarray) -> np.ndarray:
-        return self.discount * linalg.solve(self.R + self.discount * self.B.T @ cost @ self.B, self.B.T @ cost @ self.A)
+        return riccati.best_gain(self.A, self.B, self.R, self.discount * cost)
+
+    @cached_property
+    def _costly(self) -> tuple[np.ndarray, np.ndarray]:
+        return riccati.costly_part(self.A, self.B, self.Q, self.R)
 
     def update(
         self, mean: np.ndarray, covariance: np.ndarray, action: np.ndarray, obs: np.ndarray
@@ -68,13 +74,15 @@ class LQG:
     @cached_property
     def covariance(self) -> np.ndarray:
         """The covariance at which the filter settles."""
-        return self._kalman(_riccati(self.A.T, self.C.T, self.W, self.N, "observed"))[1]
+        return self._kalman(riccati.stabilising(self.A.T, self.C.T, self.W, self.N, "observed"))[1]
 
     @cached_property
     def cost(self) -> np.ndarray:
         """The matrix ``X`` of the optimal cost ``mean.X.mean + constant``."""
-        root = np.sqrt(self.discount)
-        return _riccati(root * self.A, root * self.B, self.Q, self.R, "controlled")
+        # A mode that never costs anything is best left alone, even if it grows.
+        (view, kept), root = self._costly, np.sqrt(self.discount)
+        a, b, q = root * view @ self.A[:, kept], root * view @ self.B, self.Q[np.ix_(kept, kept)]
+        return view.T @ riccati.stabilising(a, b, q, self.R, "controlled") @ view
 
     @cached_property
     def gain(self) -> np.ndarray:
@@ -84,23 +92,21 @@ class LQG:
     def gains(self, horizon: int) -> np.ndarray:
         """The optimal ``K`` at each step of a finite horizon."""
         check_horizon(horizon)
-        cost, gains = self.Q, [np.zeros(self.B.T.shape)]
+        (view, kept), cost, gains = self._costly, self.Q, [np.zeros(self.B.T.shape)]
         for _ in range(horizon - 1):
             gains.append(self._gain(cost))
-            cost = self.Q + self.discount * self.A.T @ cost @ (self.A - self.B @ gains[-1])
+            closed = self.A - self.B @ gains[-1]
+            cost = self.Q + gains[-1].T @ self.R @ gains[-1] + self.discount * closed.T @ cost @ closed
+            # Rounding would otherwise grow along an unstable mode that costs nothing.
+            cost = view.T @ cost[np.ix_(kept, kept)] @ view
         return np.array(gains[::-1])
 
     def value(self, mean: np.ndarray) -> float:
         """The optimal value once the filter has settled."""
         if self.discount == 1:
             raise ValueError("The discount is 1, so the noise makes the value infinite.")
-        innovation = self._predicted(self.covariance) - self.covariance
+        predicted = self._predicted(self.covariance)
+        innovation = self._kalman(predicted)[0] @ self.C @ predicted
         per_step = np.trace(self.Q @ self.covariance) + self.discount * np.trace(self.cost @ innovation)
-        return -float(mean @ self.cost @ mean + per_step / (1 - self.discount))
-
-
-def _riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, verb: str) -> np.ndarray:
-    try:
-        return linalg.solve_discrete_are(a, b, q, r)
-    except linalg.LinAlgError:
-        raise ValueError(f"There is no steady state: an unstable mode of `A` cannot be {verb}.") from None
+        mean = np.atleast_1d(mean)
+        return 0.0 - float(mean @ self.cost @ mean + per_step / (1 - self.discount))

@@ -153,15 +153,19 @@ class MDP:
         return model
 
     def require_discount(self) -> None:
-        """Refuse an infinite horizon that is not discounted."""
+        """Refuse an infinite horizon that is not discounted, or whose values floating point cannot hold."""
         if self.discount == 1:
             raise ValueError(
                 "The discount is 1, so the sum of rewards over an infinite horizon need not converge. "
                 "Choose a smaller one: `model.with_discount(0.95)`, or `--discount 0.95` on the command line."
             )
+        if self.discount > 1 - 1e-13:
+            raise ValueError(f"The discount {self.discount} is within 1e-13 of 1, where rounding swamps the values.")
+        if not np.abs(self.reward).max() < 1e300 * (1 - self.discount):
+            raise ValueError("The rewards are too large to add up in floating point: scale them down.")
 
     def __repr__(self) -> str:
-        return f"MDP({self.n_states} states, {self.n_actions} actions, discount {self.discount:g})"
+        return f"MDP({self.n_states} states, {self.n_actions} actions, discount {self.discount:.15g})"
 
 
 class POMDP(MDP):
@@ -247,4 +251,4 @@ class POMDP(MDP):
 
     def __repr__(self) -> str:
         sizes = f"{self.n_states} states, {self.n_actions} actions, {self.n_observations} observations"
-        return f"POMDP({sizes}, discount {self.discount:g})"
+        return f"POMDP({sizes}, discount {self.discount:.15g})"

@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sb3_ais.tabular import kernels
 from sb3_ais.tabular.belief import Belief, Branches, Filter
+from sb3_ais.tabular.first_bounds import blind_bound, informed_bound, model_rounding
 from sb3_ais.tabular.model import POMDP
+from sb3_ais.tabular.report import at_least, at_most
 from sb3_ais.tabular.tasks import tiger
-from sb3_ais.tabular.value_bounds import LowerBound, UpperBound, blind_bound, informed_bound
+from sb3_ais.tabular.value_bounds import LowerBound, UpperBound
 
 Stop = Literal["precision", "time", "memory", "rounding"]
 # Each trial aims to shrink the gap to this fraction. A smaller one walks deeper.
@@ -72,7 +74,9 @@ class Solution:
         return self.upper - self.lower
 
     def __repr__(self) -> str:
-        return f"Solution(lower={self.lower:.8g}, upper={self.upper:.8g}, stopped_by={self.stopped_by!r})"
+        return (
+            f"Solution(lower={at_least(self.lower, 8)}, upper={at_most(self.upper, 8)}, stopped_by={self.stopped_by!r})"
+        )
 
 
 class _Node:
@@ -82,10 +86,10 @@ class _Node:
     The children's beliefs would take far more room, and are quick to compute again.
     """
 
-    __slots__ = ("belief", "best", "lower", "lowers", "points_seen", "reward", "upper", "uppers", "vectors_seen")
+    __slots__ = "belief", "best", "lower", "lowers", "points_seen", "reward", "size", "upper", "uppers", "vectors_seen"
 
-    def __init__(self, belief: Belief, reward: np.ndarray, uppers: np.ndarray):
-        self.belief, self.reward, self.uppers = belief, reward, uppers
+    def __init__(self, belief: Belief, reward: np.ndarray, size: np.ndarray, uppers: np.ndarray):
+        self.belief, self.reward, self.size, self.uppers = belief, reward, size, uppers
         self.lowers, self.best = np.full(len(uppers), -np.inf), np.zeros(len(uppers), np.int64)
         self.lower, self.upper = -np.inf, np.inf
         self.vectors_seen = self.points_seen = 0
@@ -99,12 +103,22 @@ class _Search:
         self.lower = LowerBound(blind_bound(model, precision / 10, time_limit / 10))
         informed = informed_bound(model, precision / 10, time_limit / 3)
         self.upper = UpperBound(informed)
-        # Gains smaller than this are rounding, not progress.
-        self.noise = 1e-14 * max(np.abs(informed).max(), np.abs(model.reward).max(), 1e-280)
+        # No plan beats `informed` in any state. So the terms of a backup add up in size to at most its result and
+        # twice `sizes[a, s]`, which bounds its rounding. Every backup is moved outwards by that much.
+        self.rate, gains = model_rounding(model), informed.max(axis=0).clip(min=0)
+        self.sizes = np.abs(model.reward) + model.discount * (model.transition_rows @ gains).reshape(informed.shape)
+        self.start_size = model.start @ gains
+        # With a discount near 1 a full trial could outlast the time limit, so the first ones are cut short.
+        self.max_depth = 1000
         self.nodes: dict[Belief, _Node] = {}
         self.node_bytes = 0
         self.starts = self.filter.start()
-        self.root = _Node(Belief.from_dense(model.start), np.empty(0), self.upper.initial(self.starts.table))
+        self.root = _Node(
+            Belief.from_dense(model.start), np.empty(0), np.empty(0), self.upper.initial(self.starts.table)
+        )
+
+    def noise(self, size: Any, value: Any) -> Any:
+        return self.rate * (2 * size + abs(value))
 
     def limit_reached(self) -> Stop | None:
         if self.node_bytes + 3 * self.lower.count * self.model.n_states * 8 > self.memory_limit:
@@ -113,8 +127,8 @@ class _Search:
 
     def bounds(self) -> tuple[float, float]:
         self.refresh(self.root, self.starts)
-        lower = float(self.root.lowers.sum())
-        return lower, max(lower, float(self.root.uppers.sum()))
+        lower, upper = self.root.lowers.sum(), self.root.uppers.sum()
+        return float(lower - self.noise(self.start_size, lower)), float(upper + self.noise(self.start_size, upper))
 
     def refresh(self, node: _Node, children: Branches) -> None:
         self.lower.tighten(children.table, node.vectors_seen, node.lowers, node.best)
@@ -126,8 +140,9 @@ class _Search:
         node = self.nodes.get(belief)
         children = self.filter.branch(node.belief if node else belief)
         if node is None:
-            node = self.nodes[belief] = _Node(belief, self.filter.reward(belief), self.upper.initial(children.table))
-            self.node_bytes += 1200 + 80 * len(belief.states) + 24 * len(children.obs)
+            reward, size = self.filter.reward(belief), self.sizes.take(belief.states, axis=1) @ belief.mass
+            node = self.nodes[belief] = _Node(belief, reward, size, self.upper.initial(children.table))
+            self.node_bytes += 1350 + 80 * len(belief.states) + 24 * len(children.obs)
         # This only decides whether a backup is worth keeping, so it does no harm that the beliefs differ by rounding.
         node.lower = max(node.lower, parent.lowers[child] / siblings.probability[child])
         return node, children
@@ -138,13 +153,17 @@ class _Search:
     def improve(self, node: _Node, children: Branches) -> None:
         """A Bellman backup of both bounds at one belief."""
         self.refresh(node, children)
-        upper = self.action_values(node, children, node.uppers).max()
-        if upper < node.upper - self.noise:
-            node.upper = upper
-            self.upper.add(node.belief, upper)
+        q = self.action_values(node, children, node.uppers)
+        noise = self.noise(node.size, q)
+        q += noise
+        action = int(q.argmax())
+        # Gains smaller than the noise are rounding, not progress.
+        if q[action] < node.upper - noise[action]:
+            node.upper = q[action]
+            self.upper.add(node.belief, node.upper)
         q = self.action_values(node, children, node.lowers)
         action = int(q.argmax())
-        if q[action] > node.lower + self.noise:
+        if q[action] > node.lower + 2 * self.noise(node.size[action], q[action]):
             node.lower = q[action]
             taken = children.action == action
             columns = self.lower.find(node.best[taken])
@@ -155,19 +174,19 @@ class _Search:
             vector = kernels.plan_vector(
                 action, follow, self.lower.vectors, *tables, self.model.reward[action], self.model.discount
             )
-            self.lower.add(vector, action)
+            self.lower.add(vector - self.noise(self.sizes[action], vector), action)
 
     def trial(self, target: float) -> bool:
         """
         Walk optimistically to the beliefs that do most to keep the gap above ``target``, then back up the path.
 
-        :return: Whether either bound changed anywhere
+        :return: Whether another trial can help
         """
         updates = self.lower.issued + self.upper.issued
         path: list[_Node] = []
         node, children = self.root, self.starts
         excess = node.uppers - node.lowers - target * children.probability
-        while excess.size and excess.max() > 0 and not self.limit_reached():
+        while excess.size and excess.max() > 0 and len(path) < self.max_depth and not self.limit_reached():
             node, children = self.visit(node, children, int(excess.argmax()))
             path.append(node)
             self.refresh(node, children)
@@ -178,7 +197,9 @@ class _Search:
             if self.limit_reached():
                 break
             self.improve(node, self.filter.branch(node.belief))
-        return self.lower.issued + self.upper.issued > updates
+        if cut := len(path) == self.max_depth:
+            self.max_depth *= 2
+        return cut or self.lower.issued + self.upper.issued > updates
 
 
 @cache
@@ -215,8 +236,6 @@ def solve(
     for name, limit in (("precision", precision), ("time limit", time_limit), ("memory limit", memory_limit)):
         if not limit >= 0:
             raise ValueError(f"The {name} must be zero or more, not {limit}.")
-    if not np.abs(model.reward).max() / (1 - model.discount) < 1e300:
-        raise ValueError("The rewards are too large to add up in floating point: scale them down.")
     _compile()
     began = time.perf_counter()
     search = _Search(model, precision, time_limit, memory_limit)

@@ -99,6 +99,14 @@ def indices(values: Any, shape: tuple[int, ...], what: str, size: int = MAX_ITEM
     return values.astype(np.int64)
 
 
+def is_symmetric(matrix: np.ndarray) -> bool:
+    """Whether a matrix is square, finite and symmetric but for rounding, in whatever units its rows are."""
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1] or not np.isfinite(matrix).all():
+        return False
+    root = np.sqrt(np.abs(matrix.diagonal()))
+    return bool((np.abs(matrix - matrix.T) <= 1e-5 * (np.abs(matrix) + np.outer(root, root))).all())
+
+
 def names(given: Sequence[str] | None, count: int, what: str) -> tuple[str, ...]:
     """Check a list of names; without one, items are named by their index."""
     if given is not None and len(given) != count:

@@ -1,70 +1,9 @@
 """Lower and upper bounds on the optimal value of every belief. Each is valid after every update."""
 
-import time
-from collections.abc import Callable
-
 import numpy as np
-from scipy import sparse
 
-from sb3_ais.tabular import kernels, tables
-from sb3_ais.tabular.belief import Belief, Filter
-from sb3_ais.tabular.dynamic import backup, solve_mdp
-from sb3_ais.tabular.model import POMDP
-
-
-def _bracket(
-    step: Callable[[np.ndarray], np.ndarray], q: np.ndarray, discount: float, tolerance: float, deadline: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Iterate a Bellman operator on ``q[a, s]``; return arrays below and above its fixed point (MacQueen 1966)."""
-    scale = discount / (1 - discount)
-    while True:
-        old, q = q, step(q)
-        low, high = (q - old).min(), (q - old).max()
-        settled = (high - low) * scale <= tolerance or high - low <= 1e-14 * np.abs(q).max()
-        if settled or time.perf_counter() >= deadline:
-            return q + scale * low, q + scale * high
-
-
-def qmdp_bound(model: POMDP) -> np.ndarray:
-    """``q[a, s]`` if the state were revealed after one step. ``(q @ belief).max()`` is above the optimal value."""
-    return solve_mdp(model).q
-
-
-def informed_bound(model: POMDP, tolerance: float = 1e-9, time_limit: float = np.inf) -> np.ndarray:
-    """
-    The fast informed bound (Hauskrecht 2000): like :func:`qmdp_bound`, but each state is revealed one step late.
-
-    :param model: The model
-    :param tolerance: How far above the exact bound the result may lie
-    :param time_limit: Seconds after which a looser bound is returned
-    """
-    model.require_discount()
-    began, beliefs = time.perf_counter(), Filter(model)
-
-    def step(q: np.ndarray) -> np.ndarray:
-        future = kernels.informed_future(q.T.copy(), beliefs.moves, beliefs.sights, model.n_observations)
-        return model.reward + model.discount * future.reshape(q.shape)
-
-    # The sweeps of the MDP are far cheaper, so they give the start and a fallback.
-    seen = _bracket(
-        lambda q: backup(model, q.max(axis=0)), model.reward, model.discount, tolerance, began + time_limit / 2
-    )[1]
-    # A sweep cannot be interrupted, and takes about a nanosecond per outcome and action.
-    if model.transition_rows.nnz * (model.observation_rows.nnz / model.n_states) * 1e-9 > time_limit / 2:
-        return seen
-    return np.minimum(seen, _bracket(step, seen, model.discount, tolerance, began + time_limit)[1])
-
-
-def blind_bound(model: POMDP, tolerance: float, time_limit: float) -> np.ndarray:
-    """``q[a, s]`` just below the value of repeating action ``a`` for ever."""
-    moves, size = model.transition_rows, model.reward.size
-    rows = tables.entry_rows(moves)
-    repeat = sparse.csr_array((moves.data, rows - rows % model.n_states + moves.indices, moves.indptr), (size, size))
-
-    def step(q: np.ndarray) -> np.ndarray:
-        return model.reward + model.discount * (repeat @ q.ravel()).reshape(q.shape)
-
-    return _bracket(step, model.reward, model.discount, tolerance, time.perf_counter() + time_limit)[0]
+from sb3_ais.tabular import kernels
+from sb3_ais.tabular.belief import Belief
 
 
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:

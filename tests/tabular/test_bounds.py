@@ -64,7 +64,8 @@ def test_wasserstein_on_an_unsorted_line():
 def test_mmd_rho_is_infinite_outside_the_kernels_span():
     linear = tb.MMD(np.outer([0, 1, 2], [0, 1, 2]))
     assert (linear.rho([5, 8, 11]), linear.rho([0, 1, 0])) == approx((3, np.inf))
-    assert tb.AISErrors(0.1, 0.0).alpha(np.inf, 0.5) == approx(0.2)
+    assert linear.rho(np.array([0, 1, 0]) + 1e12) == np.inf
+    assert (tb.AISErrors(0.1, 0.0).alpha(np.inf, 0.5), tb.AISErrors(0.1, 0.0).alpha(np.inf, 0)) == (np.inf, 0.1)
 
 
 @every_ipm
