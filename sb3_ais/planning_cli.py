@@ -4,6 +4,7 @@ import argparse
 import json
 import pickle
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,9 @@ def _parser(command: str, description: str, time_limit: float) -> argparse.Argum
     parser.add_argument(
         "--time-limit", type=float, default=time_limit, help="or after this many seconds (default: %(default)s)"
     )
-    parser.add_argument("--discount", type=float, help="replace the model's discount")
+    parser.add_argument(
+        "--discount", type=float, help="replace the model's discount, or give one to a file that has none"
+    )
     parser.add_argument("--json", action="store_true", help="print the numbers as JSON")
     return parser
 
@@ -37,11 +40,10 @@ def _parser(command: str, description: str, time_limit: float) -> argparse.Argum
 def _load_model(source: str, discount: float | None) -> POMDP:
     task = source.removeprefix("sb3_ais/").removesuffix("-v0")
     if Path(source).exists():
-        model = read_pomdp(source)
-    elif task in TASKS:
-        model = TASKS[task]()
-    else:
+        return read_pomdp(source, discount=discount)
+    if task not in TASKS:
         raise ValueError(f"{source}: No such file, nor one of the tasks {', '.join(TASKS)}.")
+    model = TASKS[task]()
     return model if discount is None else model.with_discount(discount)
 
 
@@ -99,7 +101,7 @@ def solve_command(argv: list[str]) -> None:
 
 
 def _load_agent(path: Path) -> Any:
-    from sb3_contrib import RecurrentPPO
+    from sb3_contrib import MaskablePPO, RecurrentPPO
     from stable_baselines3 import PPO
 
     from sb3_ais import AISPPO, AISActorCritic
@@ -112,17 +114,43 @@ def _load_agent(path: Path) -> Any:
         raise ValueError(f"{path} is not an agent saved by Stable-Baselines3.") from None
     if "_format" in data:
         return (AISPPO if "clip_range" in data else AISActorCritic).load(path, device="cpu")
+    if ".maskable." in module:
+        return MaskablePPO.load(path, device="cpu")
     if "gae_lambda" not in data:
         raise ValueError(f"Cannot certify {path}: it needs an actor-critic policy.")
     return (RecurrentPPO if ".recurrent." in module else PPO).load(path, device="cpu")
 
 
-def _load_normaliser(agent: Path) -> Any:
-    """The statistics that the zoo saved beside the agent, if it normalised."""
-    found = list(agent.parent.glob("*/vecnormalize.pkl"))
-    if len(found) == 1 and (found[0].parent / "config.yml").exists():
-        return pickle.loads(found[0].read_bytes())
-    return None
+def _load_normaliser(path: Path) -> Any:
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    with suppress(pickle.UnpicklingError, EOFError):
+        if isinstance(normaliser := pickle.loads(path.read_bytes()), VecNormalize):
+            return normaliser
+    raise ValueError(f"{path} was not saved by VecNormalize.")
+
+
+def _zoo_folder(agent: Path) -> Path | None:
+    """Where the zoo saved the settings of this agent's run, if it trained it."""
+    found = [*agent.parent.glob("*/config.yml")]
+    return found[0].parent if len(found) == 1 else None
+
+
+def _as_played(model: POMDP, folder: Path) -> Any:
+    """An env of the model in the wrappers that the zoo's ``enjoy`` would put round it."""
+    from rl_zoo3.utils import get_saved_hyperparams, get_wrapper_class
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    from sb3_ais.envs import FiniteEnv
+
+    settings, _ = get_saved_hyperparams(str(folder))
+    try:
+        wrap, wrap_all = (
+            get_wrapper_class(settings, key) or (lambda env: env) for key in ("env_wrapper", "vec_env_wrapper")
+        )
+    except ImportError as error:
+        raise ValueError(f"Cannot certify through a wrapper in {folder / 'config.yml'}: {error}.") from None
+    return wrap_all(DummyVecEnv([lambda: wrap(FiniteEnv(model))]))
 
 
 def certify_command(argv: list[str]) -> None:
@@ -130,15 +158,21 @@ def certify_command(argv: list[str]) -> None:
     parser = _parser("certify", "Measure how far a trained agent is from optimal on a finite model.", 30.0)
     parser.add_argument("agent", type=Path, help="a saved agent (.zip); loading one runs code, so it must be trusted")
     parser.add_argument("--env", required=True, help="its task, such as sb3_ais/Tiger-v0, or a .POMDP file")
-    parser.add_argument("--episodes", type=int, default=1000, help="for the agent's value (default: %(default)s)")
+    parser.add_argument("--episodes", type=int, default=10_000, help="for the agent's value (default: %(default)s)")
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions in those episodes")
     parser.add_argument("--max-nodes", type=int, default=2000, help="of the controller (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="of the episodes (default: %(default)s)")
+    parser.add_argument(
+        "--normaliser", type=Path, help="the agent's saved VecNormalize, also trusted (default: the one of its zoo run)"
+    )
     parser.add_argument("-o", "--output", type=Path, help="save the controller to this .npz file")
     args = parser.parse_args(argv)
     _check_output(args.output)
     model = _load_model(args.env, args.discount)
     agent = _load_agent(args.agent if args.agent.exists() or args.agent.suffix else args.agent.with_suffix(".zip"))
+    statistics, folder = args.normaliser, _zoo_folder(args.agent)
+    if folder and not statistics and (folder / "vecnormalize.pkl").exists():
+        statistics = folder / "vecnormalize.pkl"
 
     from sb3_ais.analysis.certificate import certify
 
@@ -150,8 +184,8 @@ def certify_command(argv: list[str]) -> None:
         task = bar.add_task("Starting", total=1)
         certificate = certify(
             agent,
-            model,
-            normaliser=_load_normaliser(args.agent),
+            _as_played(model, folder) if folder else model,
+            normaliser=statistics and _load_normaliser(statistics),
             progress=lambda stage, done: bar.update(task, description=stage, completed=done),
             **options,
         )

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from pytest import approx
-from sb3_contrib import RecurrentPPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_ais import AISPPO, AISActorCritic
 from sb3_ais import tabular as tb
 from sb3_ais.analysis import certify
-from sb3_ais.envs import PreviousReward
+from sb3_ais.envs import FiniteEnv, PreviousReward
 from sb3_ais.planning_cli import certify_command, solve_command
 from sb3_ais.tabular.report import span
 
@@ -32,6 +32,18 @@ def test_solve_needs_a_discount_below_one(guess, capsys):
     output = capsys.readouterr().out
     assert "say-heads" in output
     assert [float(word) for word in output.splitlines()[1].split()[2:5:2]] == approx([1.5, 1.5])
+
+
+def test_a_file_without_a_discount_takes_the_flag(tmp_path, capsys):
+    path = tmp_path / "bare.POMDP"
+    path.write_text(GUESS.removeprefix("discount: 1"))
+    with pytest.raises(ValueError, match="discount"):
+        solve_command([str(path)])
+    solve_command([str(path), "--discount", "0.95", "--json"])
+    assert json.loads(capsys.readouterr().out)["lower"] == approx(15, abs=1e-3)
+    PPO("MlpPolicy", FiniteEnv(tb.read_pomdp(path, discount=0.5))).save(tmp_path / "agent")
+    certify_command([str(tmp_path / "agent"), "--env", str(path), "--discount", "0.5", "--episodes", "10", "--json"])
+    assert json.loads(capsys.readouterr().out)["guarantees"]["optimum"]["low"] == approx(1.5, abs=1e-3)
 
 
 def test_solve_saves_a_policy(tmp_path, capsys):
@@ -77,19 +89,52 @@ def test_bad_paths_are_named(guess, tmp_path):
         certify_command([guess, "--env", "Tiger"])
 
 
-def test_certify_uses_the_statistics_that_the_zoo_saved(tmp_path, capsys):
+def zoo_run(agent, folder, settings):
+    """Save an agent as the zoo does, and return the command's arguments."""
+    agent.save(folder / "agent")
+    (folder / "task").mkdir()
+    (folder / "task" / "config.yml").write_text(settings)
+    return [str(folder / "agent.zip"), "--env", "Tiger", "--episodes", "5", "--max-nodes", "5", "--json"]
+
+
+def test_certify_uses_the_statistics_that_the_agent_was_trained_with(tmp_path, capsys):
     env = VecNormalize(
         make_vec_env("sb3_ais/Tiger-v0", wrapper_class=PreviousReward), norm_obs_keys=["previous_reward"]
     )
-    env.obs_rms["previous_reward"].mean += 50
-    agent = PPO("MultiInputPolicy", env, seed=0, policy_kwargs={"ortho_init": False})
-    agent.save(tmp_path / "agent")
-    values = []
-    for _ in range(2):
-        certify_command([str(tmp_path / "agent.zip"), "--env", "Tiger", "--episodes", "5", "--json"])
-        values.append(json.loads(capsys.readouterr().out)["estimates"]["value"]["mean"])
-        (tmp_path / "task").mkdir(exist_ok=True)
-        (tmp_path / "task" / "config.yml").touch()
-        env.save(tmp_path / "task" / "vecnormalize.pkl")
-    assert values[1] == approx(certify(agent, episodes=5).value.mean)
-    assert values[0] != approx(values[1])
+    agent = PPO("MultiInputPolicy", env, 0, 8, 8, seed=0, policy_kwargs={"ortho_init": False}).learn(8)
+    flags = zoo_run(agent, tmp_path, "env_wrapper: sb3_ais.envs.PreviousReward")
+
+    def value(*more):
+        certify_command([*flags, *map(str, more)])
+        return json.loads(capsys.readouterr().out)["estimates"]["value"]["mean"]
+
+    with pytest.raises(ValueError, match="--normaliser"):
+        value()
+    with pytest.raises(ValueError, match="not saved by VecNormalize"):
+        value("--normaliser", tmp_path / "agent.zip")
+    env.save(tmp_path / "task" / "vecnormalize.pkl")
+    assert value() == approx(certify(agent, episodes=5, max_nodes=5).value.mean)
+    env.obs_rms["previous_reward"].mean += 500
+    env.save(tmp_path / "other.pkl")
+    assert value("--normaliser", tmp_path / "other.pkl") != approx(value())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("env_wrapper: [gymnasium.wrappers.ClipReward: {min_reward: -1}]", "wrapper ClipReward"),
+        ("vec_env_wrapper: [stable_baselines3.common.vec_env.VecExtractDictObs: {key: observation}]", "VecExtract"),
+        ("env_wrapper: wrappers_that_are_gone.Flip", "wrappers_that_are_gone"),
+    ],
+)
+def test_certify_refuses_a_zoo_run_whose_wrappers_change_the_task(settings, message, tmp_path):
+    if settings.startswith("vec"):
+        settings += "\nenv_wrapper: sb3_ais.envs.PreviousReward"
+    with pytest.raises(ValueError, match=message):
+        certify_command(zoo_run(PPO("MlpPolicy", "sb3_ais/Tiger-v0"), tmp_path, settings))
+
+
+def test_certify_refuses_a_saved_maskable_agent(tmp_path):
+    MaskablePPO("MlpPolicy", "sb3_ais/Tiger-v0").save(tmp_path / "agent")
+    with pytest.raises(ValueError, match="action masks"):
+        certify_command([str(tmp_path / "agent"), "--env", "Tiger"])

@@ -1,38 +1,45 @@
 """How far from optimal is a trained agent? On a finite model, the answer is a number."""
 
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_ais.analysis.certificate_agent import Agent
 from sb3_ais.analysis.certificate_controller import extract_controller
-from sb3_ais.analysis.certificate_value import Estimate, HeadErrors, estimate_value, simulated_steps
-from sb3_ais.envs.finite import FiniteEnv
-from sb3_ais.envs.finite_vec import FiniteVecEnv
+from sb3_ais.analysis.certificate_heads import Errors, HeadErrors, measure_heads
+from sb3_ais.analysis.certificate_task import Source, find_model
+from sb3_ais.analysis.certificate_value import Estimate, check_horizon, estimate_value
+from sb3_ais.analysis.certificate_walk import Walker
 from sb3_ais.networks.runtime import FewThreads
-from sb3_ais.tabular import POMDP, Controller, Interval, read_pomdp, solve
+from sb3_ais.tabular import POMDP, Controller, Interval, solve
 from sb3_ais.tabular.report import decimals, span
+
+Line = str | tuple[str, str]
+
+
+def _ends(number: float, digits: int) -> list[str]:
+    """The number rounded down and rounded up."""
+    return span(number, number, decimals(abs(number), digits)).split(" to ")
 
 
 @dataclass(frozen=True)
 class Certificate:
     """
-    The result of :func:`certify`. Print it for a report.
+    The result of :func:`certify`. Print it for a report. The number to quote is ``agent_gap``.
 
     :param model: The model that the agent faces; it shows the rewards if the agent sees them
     :param sees_rewards: Whether the agent does
     :param optimum: A guarantee: the best value of any policy lies in this interval
-    :param controller: A finite-state controller extracted from the agent's likeliest actions
-    :param controller_value: A guarantee: the exact value of that controller, not of the network
-    :param value: An estimate of the network's own value
-    :param deterministic: Whether the network took its likeliest actions for that estimate
+    :param controller: A finite-state controller extracted from the agent's likeliest actions, to deploy in its place
+    :param controller_value: A guarantee: the exact value of that controller, not of the agent
+    :param value: The agent's own value, with 95% confidence
+    :param deterministic: Whether the agent took its likeliest actions for that
     :param errors: Estimates of epsilon and delta; None for an agent without trained AIS heads
+    :param has_heads: Whether the agent has heads for the reward and the next observation, trained or not
     """
 
     model: POMDP
@@ -43,21 +50,31 @@ class Certificate:
     value: Estimate
     deterministic: bool
     errors: HeadErrors | None
+    has_heads: bool
+
+    def _loss(self, low: float, high: float) -> Interval:
+        return Interval(max(0.0, self.optimum.low - high), max(0.0, self.optimum.high - low))
+
+    @property
+    def agent_gap(self) -> Interval:
+        """How far the agent is from optimal, with 95% confidence."""
+        return self._loss(self.value.low, self.value.high)
 
     @property
     def controller_gap(self) -> float:
         """A guarantee: the controller is no further than this from optimal."""
-        return max(0.0, self.optimum.high - self.controller_value)
-
-    @property
-    def agent_gap(self) -> Interval:
-        """An estimate of how far the network is from optimal, with 95% confidence."""
-        return Interval(max(0.0, self.optimum.low - self.value.high), max(0.0, self.optimum.high - self.value.low))
+        return self._loss(self.controller_value, self.controller_value).high
 
     def to_dict(self) -> dict[str, Any]:
-        """The numbers, split into guarantees and estimates, ready for JSON."""
+        """The numbers, split into estimates and guarantees, ready for JSON."""
         return {
             "sees_rewards": self.sees_rewards,
+            "estimates": {
+                "agent_gap": self.agent_gap._asdict(),
+                "value": asdict(self.value),
+                "deterministic": self.deterministic,
+                "errors": self.errors and asdict(self.errors),
+            },
             "guarantees": {
                 "optimum": self.optimum._asdict(),
                 "controller_value": self.controller_value,
@@ -65,77 +82,56 @@ class Certificate:
                 "controller_nodes": self.controller.n_nodes,
                 "trivial_bound": self.model.trivial_bound,
             },
-            "estimates": {
-                "value": asdict(self.value),
-                "deterministic": self.deterministic,
-                "errors": self.errors and asdict(self.errors),
-            },
         }
 
+    def _head_lines(self) -> list[Line]:
+        errors = self.errors or HeadErrors(Errors(None, None), Errors(None, None), None)
+        lines: list[Line] = ["The agent's heads, on sampled histories"]
+        for label, head, worst, typical in (
+            ("Epsilon (reward)", "reward", errors.worst.epsilon, errors.typical.epsilon),
+            ("Delta (observation)", "transition", errors.worst.delta, errors.typical.delta),
+        ):
+            if worst is None:
+                lines.append((label, f"not measured: the {head} head was not trained"))
+            else:
+                lines.append((label, f"at least {_ends(worst, 3)[0]}; typically {typical:.3g}"))
+        if errors.loss_bound is not None:
+            vacuous = ", which says nothing" if errors.loss_bound >= self.model.trivial_bound else ""
+            lines.append(("The theory's 2 alpha", f"at least {_ends(errors.loss_bound, 3)[0]}{vacuous}"))
+        return lines
+
     def __str__(self) -> str:
-        places, nodes = decimals(max(map(abs, self.optimum)), 5), self.controller.n_nodes
+        value, exact, nodes = self.value, self.controller_value, self.controller.n_nodes
+        places = decimals(max(map(abs, (*self.optimum, value.mean))), 5)
         actions = "likeliest" if self.deterministic else "sampled"
-        lines = [
-            f"{self.model}{', with the rewards shown to the agent' if self.sees_rewards else ''}",
-            "Guarantees",
-            ("Optimal value", span(*self.optimum, places)),
-            (
-                "Controller's value",
-                f"{self.controller_value:.{places}f} ({nodes} node{'s' * (nodes > 1)}, taken from the agent)",
-            ),
-            (
-                "Controller's loss",
-                span(max(0.0, self.optimum.low - self.controller_value), self.controller_gap, places),
-            ),
-            ("Any policy's loss", f"at most {self.model.trivial_bound:.6g}"),
-            f"Estimates ({self.value.episodes:,} episodes, {actions} actions, 95% confidence)",
-            ("Agent's value", f"{self.value.mean:.{places}f} ({span(self.value.low, self.value.high, places)})"),
-            ("Agent's loss", span(*self.agent_gap, places)),
-        ]
-        if self.errors:
-            worst, typical = self.errors.worst, self.errors.typical
-            vacuous = ", which says nothing" if self.errors.loss_bound >= self.model.trivial_bound else ""
-            lines += [
-                ("Epsilon (reward)", f"at least {worst.epsilon:.3g}; typically {typical.epsilon:.3g}"),
-                ("Delta (observation)", f"at least {worst.delta:.3g}; typically {typical.delta:.3g}"),
-                ("2 alpha from those", f"{self.errors.loss_bound:.6g}{vacuous}"),
-            ]
-        return "\n".join(line if isinstance(line, str) else f"  {line[0]:<21}{line[1]}" for line in lines)
-
-
-def find_model(source: POMDP | gym.Env | VecEnv | str | os.PathLike | None) -> POMDP:
-    """The POMDP behind an env, a registered id or a ``.POMDP`` file."""
-    if isinstance(source, str) and source in gym.registry:
-        source = gym.make(source)
-    elif isinstance(source, str | os.PathLike):
-        if not os.path.exists(source):
-            raise ValueError(f"{os.fspath(source)!r} is neither a file nor a registered id such as sb3_ais/Tiger-v0.")
-        return read_pomdp(source)
-    if isinstance(source, VecEnv):
-        while isinstance(source, VecEnvWrapper):
-            if type(source).__name__ not in ("VecNormalize", "VecMonitor", "VecCheckNan"):
-                raise ValueError(f"Cannot certify through {type(source).__name__}: pass the model itself.")
-            source = source.venv
-        source = source.envs[0] if hasattr(source, "envs") else source.get_attr("unwrapped", 0)[0]
-    if isinstance(source, gym.Env):
-        if not isinstance(source.unwrapped, FiniteEnv):
-            raise ValueError(f"A certificate needs a finite model, and {source.unwrapped} is not a FiniteEnv.")
-        # The same wrappers are harmless here as in a batched step. Any other might change the task.
-        if (obstacle := FiniteVecEnv.obstacle(source)) and obstacle.startswith("the wrapper"):
-            raise ValueError(
-                f"Cannot certify through {obstacle}. If it leaves the task as it is, pass the model itself."
+        if exact < value.low:
+            offer = "it is worse than the agent"
+        else:
+            offer = (
+                "it is better: deploy it in the agent's place" if exact > value.high else "you can deploy it instead"
             )
-        source = source.unwrapped.model  # type: ignore[assignment]
-    if not isinstance(source, POMDP):
-        raise ValueError(f"A certificate needs a POMDP, an env of one, its id or its file, not {source!r}.")
-    return source
+        lines: list[Line] = [
+            f"{self.model}{', with the rewards shown to the agent' if self.sees_rewards else ''}",
+            "Values are discounted, with no time limit.",
+            f"The agent, with {actions} actions (95% confidence, {value.episodes:,} episodes)",
+            ("Agent's loss", span(*self.agent_gap, places)),
+            ("Agent's value", f"{span(value.low, value.high, places)}; about {value.mean:.{places}f}"),
+            "The task (guaranteed)",
+            ("Optimal value", span(*self.optimum, places)),
+            ("Any policy's loss", f"at most {_ends(self.model.trivial_bound, 4)[1]}"),
+            f"A controller of {nodes:,} node{'s' * (nodes > 1)} taken from the agent (guaranteed); {offer}",
+            ("Controller's loss", span(*self._loss(exact, exact), places)),
+            ("Controller's value", span(exact, exact, places)),
+            *(self._head_lines() if self.has_heads else []),
+        ]
+        return "\n".join(line if isinstance(line, str) else f"  {line[0]:<22}{line[1]}" for line in lines)
 
 
 def certify(
     agent: BaseAlgorithm,
-    model: POMDP | gym.Env | VecEnv | str | os.PathLike | None = None,
+    model: Source | None = None,
     *,
-    episodes: int = 1000,
+    episodes: int = 10_000,
     deterministic: bool = False,
     precision: float = 1e-3,
     time_limit: float | None = 30.0,
@@ -148,8 +144,9 @@ def certify(
     Compare an agent with the optimum of a finite model. Values are discounted by the model, with no time limit.
 
     :param agent: ``AISPPO``, ``AISActorCritic``, RecurrentPPO, PPO or A2C, trained with or without ``PreviousReward``
-    :param model: The model, an env of it, its registered id or its file; by default the agent's env
-    :param episodes: Episodes for the estimate of the network's value
+    :param model: The model, an env of it, its registered id or its file; by default the agent's env. An env is
+        refused if a wrapper or a subclass may change its task.
+    :param episodes: More of them narrow the interval of the agent's value
     :param deterministic: Estimate the value of its likeliest actions rather than of sampled ones
     :param precision: For solving the model
     :param time_limit: Seconds for solving the model
@@ -162,9 +159,9 @@ def certify(
         raise ValueError(f"A certificate needs 2 episodes and 1 node at least, not {episodes} and {max_nodes}.")
     source = agent.get_env() if model is None else model
     normaliser = normaliser or (unwrap_vec_normalize(source) if isinstance(source, VecEnv) else None)
-    network = Agent(agent, find_model(source), normaliser or agent.get_vec_normalize_env())
+    network = Agent(agent, find_model(source), normaliser or agent.get_vec_normalize_env(), deterministic)
     network.model.require_discount()
-    simulated_steps(network.model.discount)
+    check_horizon(network.model.discount)
     optimum = solve(
         network.model,
         precision,
@@ -172,11 +169,13 @@ def certify(
         progress=lambda now: progress("Solving the model", now.seconds / (time_limit or float("inf"))),
     )
     with FewThreads(True):
-        value, errors = estimate_value(
-            network, optimum.policy, episodes, deterministic, seed, partial(progress, "Running the agent")
-        )
+        walker = Walker(network, optimum.policy, seed)
+        value = estimate_value(walker, episodes, optimum.upper, partial(progress, "Running the agent"))
+        errors = measure_heads(walker)
         controller, exact = extract_controller(
             network, max_nodes, optimum.lower, partial(progress, "Extracting a controller")
         )
     bounds = Interval(max(optimum.lower, exact), max(optimum.upper, exact))
-    return Certificate(network.model, network.sees_rewards, bounds, controller, exact, value, deterministic, errors)
+    return Certificate(
+        network.model, network.sees_rewards, bounds, controller, exact, value, deterministic, errors, network.has_heads
+    )

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais.layout import PREVIOUS_REWARD
+from sb3_ais.algorithms.model import AISModel
+from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.tabular import POMDP, reveal_rewards
 
@@ -23,6 +25,30 @@ class Decision(NamedTuple):
     state: np.ndarray
 
 
+def _require_known_play(algorithm: BaseAlgorithm) -> None:
+    """Refuse an agent whose actions may not be those that ``Agent.decide`` gives."""
+    policy, name, space = algorithm.policy, type(algorithm).__name__, algorithm.observation_space
+    if (
+        isinstance(policy, MaskableActorCriticPolicy)
+        or (isinstance(policy, AISPolicy) and policy.expects_masks)
+        or (isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces)
+    ):
+        raise ValueError(
+            f"Cannot certify this {name}: it plays with action masks, which a finite model does not hold. "
+            "Train it on a model in which a forbidden action has an outcome, such as a penalty."
+        )
+    if not isinstance(policy, ActorCriticPolicy):
+        raise ValueError(f"Cannot certify {name}: it needs an actor-critic policy.")
+    for owner, method in ((algorithm, "predict"), (policy, "predict"), (policy, "_predict"), (policy, "choose")):
+        if hasattr(owner, method):
+            module = getattr(getattr(owner, method), "__module__", None) or ""
+            if module.partition(".")[0] not in ("stable_baselines3", "sb3_contrib", "sb3_ais"):
+                raise ValueError(
+                    f"Cannot certify this {name}: {type(owner).__name__} has its own {method}, so the probabilities "
+                    "of its actions are unknown."
+                )
+
+
 class Agent:
     """
     Wraps an agent of this package, RecurrentPPO, PPO or A2C.
@@ -30,12 +56,12 @@ class Agent:
     :param algorithm: The agent
     :param model: The model that it acts in. The attribute ``model`` also shows the rewards if the agent sees them.
     :param normaliser: The statistics that its observations went through, if any
+    :param deterministic: Whether it takes its likeliest actions
     """
 
-    def __init__(self, algorithm: BaseAlgorithm, model: POMDP, normaliser: VecNormalize | None = None):
+    def __init__(self, algorithm: BaseAlgorithm, model: POMDP, normaliser: VecNormalize | None, deterministic: bool):
+        _require_known_play(algorithm)
         self.policy: Any = algorithm.policy
-        if not isinstance(self.policy, ActorCriticPolicy):
-            raise ValueError(f"Cannot certify {type(algorithm).__name__}: it needs an actor-critic policy.")
         space = algorithm.observation_space
         self.sees_rewards = isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", PREVIOUS_REWARD}
         seen = space["observation"] if self.sees_rewards else space  # type: ignore[index]
@@ -43,20 +69,37 @@ class Agent:
             raise ValueError(
                 f"The agent sees {space} and acts in {algorithm.action_space}, which does not fit {model}."
             )
+        # SB3 keeps the raw observation only under a VecNormalize, which leaves a Discrete one as it is.
+        if self.sees_rewards and normaliser is None and algorithm._last_original_obs is not None:
+            raise ValueError(
+                "The agent was trained under VecNormalize and sees its rewards through it: pass that as `normaliser`, "
+                "or its saved file as --normaliser on the command line."
+            )
         self.model, self.plain_obs, self._rewards = model, np.arange(model.n_observations), np.empty(0)
         if self.sees_rewards:
             self.model, self.plain_obs, self._rewards = reveal_rewards(model)
-        self.n_plain_obs, self._normaliser = model.n_observations, normaliser
-        #: Whether it has trained heads that predict the reward and the next observation
-        self.predicts = getattr(algorithm, "predicts_observations", False)
+        self.n_plain_obs, self._normaliser, self._deterministic = model.n_observations, normaliser, deterministic
+        #: Whether it has heads for the reward and the next observation, and whether each was trained
+        self.has_heads = isinstance(algorithm, AISModel) and algorithm.policy_kwargs.get("ais_target") != "z"
+        self.predicts = (False, False)
+        if self.has_heads and isinstance(algorithm, AISModel):
+            self.predicts = (algorithm.predicts_observations, algorithm.predicts_observations)
         self.policy.set_training_mode(False)
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self.policy.device)
 
+    def start(self, size: int) -> np.ndarray:
+        """The states of so many episodes before their first observation."""
+        if isinstance(self.policy, AISPolicy):
+            return self.policy.initial_state(size).numpy(force=True)
+        recurrent = isinstance(self.policy, RecurrentActorCriticPolicy)
+        layers, _, width = self.policy.lstm_hidden_state_shape if recurrent else (0, 0, 0)
+        return np.zeros((size, 2 * layers * width), np.float32)
+
     @th.inference_mode()
-    def decide(self, obs: np.ndarray, state: np.ndarray | None) -> Decision:
-        """Extend each history by an observation of ``model``. Without a state, these are the first ones."""
+    def decide(self, obs: np.ndarray, state: np.ndarray) -> Decision:
+        """Extend each history by an observation of ``model``."""
         policy, size = self.policy, len(obs)
         observation: Any = self.plain_obs[obs]
         if self.sees_rewards:
@@ -65,25 +108,26 @@ class Agent:
             observation = self._normaliser.normalize_obs(observation)
         observation, _ = policy.obs_to_tensor(observation)
         if isinstance(policy, AISPolicy):
-            summary, memories = policy.step(
-                observation, policy.initial_state(size) if state is None else self._tensor(state)
-            )
+            summary, memories = policy.step(observation, self._tensor(state))
             z, memory = summary.z, policy.next_state(memories, self._tensor(np.zeros(size, np.int64)))
-            probs = policy.action_net(policy.mlp_extractor.forward_actor(z)).softmax(1)
+            logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
         elif isinstance(policy, RecurrentActorCriticPolicy):
             layers, _, width = policy.lstm_hidden_state_shape
-            before = np.zeros((size, 2 * layers * width), np.float32) if state is None else state
-            parts = self._tensor(before).view(size, 2, layers, width).permute(1, 2, 0, 3).contiguous()
+            parts = self._tensor(state).view(size, 2, layers, width).permute(1, 2, 0, 3).contiguous()
             law, after = policy.get_distribution(
                 observation, (parts[0], parts[1]), self._tensor(np.zeros(size, np.float32))
             )
             z, memory = after[0][-1], th.stack(after).permute(2, 0, 1, 3).reshape(size, -1)
-            probs = law.distribution.probs  # type: ignore[union-attr]
+            logits = law.distribution.logits  # type: ignore[union-attr]
         else:
-            z = probs = policy.get_distribution(observation).distribution.probs
-            memory = probs[:, :0]
-        exact = probs.numpy(force=True).astype(float)
-        return Decision(exact / exact.sum(axis=1, keepdims=True), z.numpy(force=True), memory.numpy(force=True))
+            logits = policy.get_distribution(observation).distribution.logits
+            z, memory = logits.exp(), logits[:, :0]
+        probs = logits.cpu().double().softmax(1).numpy()
+        if np.isnan(probs).any():
+            raise ValueError("Cannot certify the agent: the probabilities of its actions are NaN.")
+        if self._deterministic:
+            probs = (probs.argmax(axis=1, keepdims=True) == np.arange(probs.shape[1])).astype(float)
+        return Decision(probs, z.numpy(force=True), memory.numpy(force=True))
 
     def record(self, state: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Complete the states of a decision with the actions taken."""

@@ -25,7 +25,7 @@ class _Graph:
         self.agent, self.radius, self.max_nodes = agent, radius, max_nodes
         model, beliefs = agent.model, Filter(agent.model, drop_terminal=True)
         everything = np.arange(model.n_observations)
-        first = agent.decide(everything, None)
+        first = agent.decide(everything, agent.start(len(everything)))
         self.z, self.actions = np.empty((max_nodes, first.z.shape[1])), np.empty(max_nodes, np.int64)
         self.nodes: list[tuple[Belief, np.ndarray]] = []
         self.queue: list[tuple[float, int]] = []
@@ -85,5 +85,5 @@ def extract_controller(
             break
         radius = SHRINK * graph.longest
     best = max(value for _, value in tries)
-    controller = next(c for c, value in tries if value >= best - 1e-9 * model.trivial_bound).minimised(model)
+    controller = next(c for c, value in tries if value >= best - 1e-9 * abs(best)).minimised(model)
     return controller, controller.value(model)

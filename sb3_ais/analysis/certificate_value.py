@@ -1,28 +1,29 @@
-"""Estimate an agent's value, and its epsilon and delta, by running it against the exact belief."""
+"""The agent's own value: an exact sum over its likely histories, and a sample of all the others."""
 
-import bisect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import stats
 
-from sb3_ais.analysis.certificate_agent import Agent
-from sb3_ais.tabular import AISErrors, AlphaPolicy, kernels, tables
-from sb3_ais.tabular.belief import Belief, Branches, Filter
+from sb3_ais.analysis.certificate_agent import Decision
+from sb3_ais.analysis.certificate_interval import mean_interval
+from sb3_ais.analysis.certificate_walk import Histories, Lookahead, Walker
 
-#: Episodes run until the discount falls to this; the interval is widened by the most that the rest could add.
-TAIL = 1e-6
-MAX_STEPS = 200_000
-#: The heads are checked on this many episodes, for this many steps.
-CHECKED_EPISODES, CHECKED_STEPS = 64, 300
-_CACHE_BYTES = 2e8
+#: The largest 1 / (1 - discount). An episode takes twice as many steps on average.
+MAX_HORIZON = 15_000
+#: Histories whose children are listed at a time
+_BLOCK = 1000
+#: Relative errors to allow for: of the network's float32 probabilities, and of beliefs that are taken for equal
+_NETWORK_ROUNDING, _BELIEF_ROUNDING = 1e-5, 1e-10
+
+#: Builds the histories at some positions of a list that is too long to build whole
+Pick = Callable[[np.ndarray], Histories]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over episodes, with a 95% confidence interval."""
+    """An estimate, with an interval that holds the truth for at least 95% of seeds, whatever the task and the agent."""
 
     mean: float
     low: float
@@ -30,160 +31,104 @@ class Estimate:
     episodes: int
 
 
-@dataclass(frozen=True)
-class HeadErrors:
+def check_horizon(discount: float) -> None:
+    """Refuse a discount whose episodes are too long to simulate."""
+    if (1 - discount) * MAX_HORIZON < 1:
+        raise ValueError(
+            f"A discount of {discount} looks {1 / (1 - discount):,.0f} steps ahead; the limit is {MAX_HORIZON:,}."
+        )
+
+
+class _Tree:
     """
-    How far the agent's heads are from the truth on the histories that were sampled. Delta is total variation (L1).
+    The tree of histories, each weighted by its probability and its discount.
 
-    :param worst: The largest errors over those histories and all actions. The true epsilon and delta are no smaller.
-    :param typical: The discounted mean over the actions that the agent takes
-    :param loss_bound: 2 alpha from ``worst``, for a planner that trusted the heads. It is an estimate, not a guarantee.
-    """
-
-    worst: AISErrors
-    typical: AISErrors
-    loss_bound: float
-
-
-class _Lookahead:
-    """One belief: what each action gains on the baseline, and what can follow."""
-
-    __slots__ = ("advantage", "belief", "children", "cumulative", "first", "next", "obs")
-
-    def __init__(self, belief: Belief, children: Branches, advantage: np.ndarray, n_actions: int):
-        self.belief, self.children, self.advantage = belief, children, advantage
-        self.first = children.action.searchsorted(np.arange(n_actions + 1)).tolist()
-        self.cumulative, self.obs = [0.0, *np.cumsum(children.probability).tolist()], children.obs.tolist()
-        self.next: dict[int, Belief] = {}
-
-    def draw(self, action: int, uniform: float) -> tuple[Belief, int] | None:
-        """The next belief and observation, or None if the episode ends."""
-        first, last = self.first[action], self.first[action + 1]
-        child = bisect.bisect_right(self.cumulative, self.cumulative[first] + uniform, first, last + 1) - 1
-        if child == last:
-            return None
-        if child not in self.next:
-            self.next[child] = self.children.belief(child)
-        return self.next[child], self.obs[child]
-
-
-class _Baseline:
-    """
-    A value function ``f`` on beliefs, with the one-step gains on it.
-
-    For any ``f``, a policy's value is ``f(start)`` plus its expected discounted sum of those gains. The nearer that
-    ``f`` and the policy are to optimal, the less this sum varies.
+    Those that weigh at least ``1 / episodes`` are summed. Of the histories that first fall below that, ``drawn`` holds
+    ``episodes`` independent draws by weight, and ``rest`` is the whole weight.
     """
 
-    def __init__(self, beliefs: Filter, optimum: AlphaPolicy):
-        self.filter, self.model = beliefs, beliefs.model
-        # Any subset of the vectors keeps the estimate unbiased, so a model with dense beliefs takes only the newest.
-        work = len(beliefs.branch(Belief.from_dense(self.model.start)).mass)
-        self._vectors = optimum.vectors[-max(32, 500_000 // max(1, work)) :].T.copy()
-        self._labels = np.arange(self._vectors.shape[1])
-        self._known: dict[Belief, _Lookahead] = {}
-        self._bytes = 0
+    def __init__(self, walker: Walker, episodes: int):
+        self.walker, self.episodes, self.rest = walker, episodes, 0.0
+        self.drawn = walker.begin(np.zeros(episodes, np.int64))
+        self._waiting: list[tuple[Histories, np.ndarray]] = []
+        values = walker.baseline(walker.starts.table)
+        #: The baseline at the start plus the gains of the summed histories, and the sizes of those two parts' terms
+        self.total, self.size, self.gains_size = float(values.sum()), float(np.abs(values).sum()), 0.0
+        self._sort_out(walker.starts.probability, walker.begin)
+        while self._waiting:
+            self._expand(*self._waiting.pop())
 
-    def values(self, beliefs: kernels.Table) -> np.ndarray:
-        return kernels.best_products(beliefs, self._vectors, self._labels)
+    def _expand(self, histories: Histories, weights: np.ndarray) -> None:
+        decision = self.walker.agent.decide(histories.obs, histories.state)
+        looks = list(map(self.walker.look, histories.beliefs))
+        gains = weights[:, None] * decision.probs * [look.gains for look in looks]
+        self.total, self.gains_size = self.total + gains.sum(), self.gains_size + np.abs(gains).sum()
+        counts = [len(look.children.obs) for look in looks]
+        parent = np.arange(len(looks)).repeat(counts)
+        action = np.concatenate([look.children.action for look in looks])
+        chance = np.concatenate([look.children.probability for look in looks]) * decision.probs[parent, action]
+        self._sort_out(
+            self.walker.model.discount * weights[parent] * chance, partial(self._pick, decision, looks, parent, action)
+        )
 
-    def look(self, belief: Belief) -> _Lookahead:
-        known = self._known.get(belief)
-        if known is None:
-            if self._bytes > _CACHE_BYTES:
-                self._known, self._bytes = {}, 0
-            children, n_actions = self.filter.branch(belief), self.model.n_actions
-            future = np.bincount(children.action, self.values(children.table), n_actions)
-            here = self.values((np.array([0, len(belief.mass)]), belief.states, belief.mass))
-            advantage = self.filter.reward(belief) + self.model.discount * future - here
-            known = self._known[belief] = _Lookahead(belief, children, advantage, n_actions)
-            self._bytes += 2000 + 16 * len(children.mass) + 100 * len(children.obs)
-        return known
+    def _pick(
+        self, decision: Decision, looks: list[Lookahead], parent: np.ndarray, action: np.ndarray, chosen: np.ndarray
+    ) -> Histories:
+        owners = parent[chosen]
+        children = chosen - parent.searchsorted(owners)
+        steps = [looks[owner].follow(child) for owner, child in zip(owners.tolist(), children.tolist(), strict=True)]
+        return self.walker.extend(steps, decision.state[owners], action[chosen])
 
-
-class _HeadCheck:
-    """Compares the heads with the exact predictions of the belief."""
-
-    def __init__(self, agent: Agent):
-        self.agent, model = agent, agent.model
-        plain = model.next_observation_rows @ tables.one_hot(agent.plain_obs, agent.n_plain_obs)
-        self._laws = [plain[first : first + model.n_states] for first in range(0, plain.shape[0], model.n_states)]
-        self._worst, self._sum, self._weight = np.zeros(2), np.zeros(2), 0.0
-        self._lowest, self._highest = np.inf, -np.inf
-
-    def add(self, beliefs: list[Belief], z: np.ndarray, probs: np.ndarray, weight: float) -> None:
-        model = self.agent.model
-        rows, (reward, law) = Belief.table(beliefs, model.n_states), self.agent.predict(z)
-        true_law = np.stack([(rows @ laws).toarray() for laws in self._laws], axis=1)
-        errors = np.array([np.abs(reward - rows @ model.reward.T), np.abs(law - true_law).sum(axis=2)])
-        self._worst = np.maximum(self._worst, errors.max(axis=(1, 2)))
-        self._sum += weight * (errors * probs).sum(axis=(1, 2))
-        self._weight += weight * len(beliefs)
-        self._lowest, self._highest = min(self._lowest, float(reward.min())), max(self._highest, float(reward.max()))
-
-    def result(self) -> HeadErrors:
-        worst, discount = AISErrors(*self._worst.tolist()), self.agent.model.discount
-        rho = (self._highest - self._lowest) / (2 * (1 - discount))
-        return HeadErrors(worst, AISErrors(*(self._sum / self._weight).tolist()), worst.loss_bound(rho, discount))
+    def _sort_out(self, weights: np.ndarray, pick: Pick) -> None:
+        is_likely, rng = weights * self.episodes >= 1, self.walker.rng
+        likely, light = np.flatnonzero(is_likely), np.where(is_likely, 0, weights)
+        for first in range(0, len(likely), _BLOCK):
+            block = likely[first : first + _BLOCK]
+            self._waiting.append((pick(block), weights[block]))
+        weight = float(light.sum())
+        self.rest += weight
+        # Each draw moves to the newcomers with their share of the weight so far.
+        if weight and (count := rng.binomial(self.episodes, weight / self.rest)):
+            slots = rng.choice(self.episodes, count, replace=False)
+            new = pick(rng.choice(len(light), count, p=light / weight))
+            self.drawn.obs[slots], self.drawn.state[slots] = new.obs, new.state
+            for slot, belief in zip(slots.tolist(), new.beliefs, strict=True):
+                self.drawn.beliefs[slot] = belief
 
 
-def simulated_steps(discount: float) -> int:
-    """The length at which episodes are cut."""
-    steps = math.ceil(math.log(TAIL) / math.log(discount)) if discount else 1
-    if steps > MAX_STEPS:
-        raise ValueError(f"A discount of {discount} needs episodes of {steps:,} steps; the limit is {MAX_STEPS:,}.")
-    return steps
-
-
-def estimate_value(
-    agent: Agent,
-    optimum: AlphaPolicy,
-    episodes: int,
-    deterministic: bool,
-    seed: int | None,
-    progress: Callable[[float], None] = lambda fraction: None,
-) -> tuple[Estimate, HeadErrors | None]:
+def _mean_gains(walker: Walker, histories: Histories, progress: Callable[[float], None]) -> np.ndarray:
     """
-    Run the agent on observations drawn from the exact belief. No hidden state is drawn, and no reward is.
+    Continue each history for a random number of steps, and return its mean gain per step.
 
-    :param agent: The agent
-    :param optimum: A good value function of ``agent.model``. It lowers the variance and cannot bias the mean.
+    With P(n steps) = n (1 - g)^2 g^(n - 1), step t counts (1 - g) g^t on average. So no tail is cut off.
+    """
+    lengths = 1 + walker.rng.negative_binomial(2, 1 - walker.model.discount, len(histories.obs))
+    totals, running, step = np.zeros(len(lengths)), np.arange(len(lengths)), 0
+    while running.size:
+        step += 1
+        _, gains, going, histories = walker.step(histories, lengths[running] > step)
+        totals[running] += gains
+        running = running[going]
+        progress(1 - len(running) / len(lengths))
+    return totals / lengths
+
+
+def estimate_value(walker: Walker, episodes: int, ceiling: float, progress: Callable[[float], None]) -> Estimate:
+    """
+    Estimate the value of ``walker.agent``.
+
+    :param walker: The agent and its model
     :param episodes: The number of episodes
-    :param deterministic: Take the likeliest action rather than sample one
-    :param seed: The seed
+    :param ceiling: A bound on the value of any policy
     :param progress: Called with the fraction that is done
     """
-    model, rng = agent.model, np.random.default_rng(seed)
-    baseline = _Baseline(Filter(model, drop_terminal=True), optimum)
-    heads = _HeadCheck(agent) if agent.predicts else None
-    starts = baseline.filter.start()
-    first = rng.choice(len(starts.obs), episodes, p=starts.probability)
-    choices = [baseline.look(starts.belief(child)) for child in range(len(starts.obs))]
-    looks, obs, state = [choices[child] for child in first], starts.obs[first], None
-    totals, running = np.full(episodes, baseline.values(starts.table).sum()), np.arange(episodes)
-    steps = simulated_steps(model.discount)
-    for step in range(steps):
-        probs, z, state = agent.decide(obs, state)
-        if deterministic:
-            probs = np.eye(model.n_actions)[probs.argmax(axis=1)]
-        # Averaging over the actions counts a blunder that is too rare to be drawn.
-        totals[running] += model.discount**step * (probs * np.array([look.advantage for look in looks])).sum(axis=1)
-        if heads and step < CHECKED_STEPS and (count := int(running.searchsorted(CHECKED_EPISODES))):
-            heads.add([look.belief for look in looks[:count]], z[:count], probs[:count], model.discount**step)
-        for_action, for_obs = rng.random((2, len(looks)))
-        actions = (probs.cumsum(axis=1)[:, :-1] <= for_action[:, None]).sum(axis=1)
-        draws = list(map(_Lookahead.draw, looks, actions.tolist(), for_obs.tolist()))
-        going = np.array([draw is not None for draw in draws])
-        running = running[going]
-        if not running.size:
-            break
-        looks = [baseline.look(draw[0]) for draw in draws if draw]
-        obs, state = np.array([draw[1] for draw in draws if draw]), agent.record(state[going], actions[going])
-        progress(1 - (1 - step / steps) * len(running) / episodes)
-
-    tail = model.discount**steps * model.trivial_bound * len(running) / episodes
-    mean, half = (
-        float(totals.mean()),
-        float(stats.t.ppf(0.975, episodes - 1) * totals.std(ddof=1) / episodes**0.5 + tail),
-    )
-    return Estimate(mean, mean - half, mean + half, episodes), heads.result() if heads else None
+    progress(0)
+    tree, horizon = _Tree(walker, episodes), 1 / (1 - walker.model.discount)
+    rest = np.zeros(3)
+    if tree.rest:
+        gains = _mean_gains(walker, tree.drawn, progress)
+        rest = tree.rest * horizon * np.array([gains.mean(), *mean_interval(gains, *walker.gain_range())])
+    rounding = _NETWORK_ROUNDING * tree.gains_size + _BELIEF_ROUNDING * horizon * tree.size
+    floor = horizon * walker.model.reward.min()
+    mean, low, high = (np.clip(tree.total + rest, floor, ceiling) + rounding * np.array([0, -1, 1])).tolist()
+    return Estimate(min(max(mean, low), high), low, high, episodes)

@@ -1,6 +1,5 @@
 import json
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -38,16 +37,14 @@ def test_a_trained_tiger_agent_is_certified_and_an_untrained_one_is_not():
         policy_kwargs=SMALL | {"ais_hidden_size": 16, "features_extractor_kwargs": {"features_dim": 16}},
         seed=0,
     )
-    before, after = certify(agent, episodes=100), certify(agent.learn(700_000), episodes=300)
+    before, after = certify(agent, episodes=100), certify(agent.learn(700_000))
     assert before.controller_gap > 30
     assert before.agent_gap.low > 500
     assert after.controller_gap < 0.1
     assert after.controller_value <= 19.371369 <= after.optimum.high
-    assert after.value.high - after.value.low < 1
+    assert after.value.high - after.value.low < 1.5
     assert after.errors.typical.epsilon < before.errors.typical.epsilon / 5
-    guarantees, estimates = str(after).split("Estimates")
-    assert "Controller's value" in guarantees
-    assert "Epsilon" in estimates
+    assert "Epsilon (reward)      at least" in str(after)
     assert json.loads(json.dumps(after.to_dict()))["guarantees"]["controller_gap"] == after.controller_gap
 
 
@@ -92,7 +89,7 @@ def test_the_estimate_agrees_with_playing_the_env(algorithm, seed, sees_rewards,
     policy = ("MultiInput" if sees_rewards else "Mlp") + ("Policy" if algorithm is PPO else "LstmPolicy")
     kwargs = {} if algorithm is PPO else SMALL | {"n_lstm_layers": 2}
     agent = sharpened(algorithm(policy, env, n_steps=16, batch_size=100, policy_kwargs=kwargs, seed=0))
-    certificate = certify(agent, episodes=500, max_nodes=20, precision=0.01)
+    certificate = certify(agent, episodes=2000, max_nodes=20, precision=0.01)
     played, error = played_value(agent, env, model.discount)
     assert certificate.value.mean == approx(played, abs=3 * error + certificate.value.high - certificate.value.mean)
     assert certificate.controller.value(certificate.model) == approx(certificate.controller_value)
@@ -105,7 +102,7 @@ def test_the_interval_covers_an_exact_value():
     probs = agent.policy.get_distribution(th.arange(7)).distribution.probs.detach().double().numpy()
     exact = tb.Controller(tb.Memory.window(model, 1), probs).value(model)
     estimates = [certify(agent, episodes=100, seed=seed).value for seed in range(20)]
-    assert sum(estimate.low <= exact <= estimate.high for estimate in estimates) >= 16
+    assert sum(estimate.low <= exact <= estimate.high for estimate in estimates) >= 19
     greedy = certify(agent, deterministic=True)
     assert greedy.controller_value == approx(tb.Controller(tb.Memory.window(model, 1), probs.argmax(1)).value(model))
     assert greedy.value.mean == approx(greedy.controller_value, abs=greedy.value.high - greedy.value.low)
@@ -129,6 +126,20 @@ def test_heads_that_predict_nothing_have_known_errors():
     assert (errors.worst.epsilon, errors.worst.delta, errors.typical.epsilon) == approx((100, 0.7, 1))
 
 
+def test_the_report_leads_with_the_agent_and_offers_its_controller():
+    # The agent leans to the paying action, and its controller always takes it.
+    model = tb.POMDP(np.ones((2, 1, 1)), np.ones((2, 1, 1)), [[1], [0]], 0.5)
+    agent = PPO("MlpPolicy", FiniteEnv(model), policy_kwargs={"net_arch": []})
+    agent.policy.action_net.weight.data = th.tensor([[0.6], [0.4]]).log()
+    certificate = certify(agent)
+    assert (*certificate.agent_gap, certificate.controller_gap) == approx((0.8, 0.8, 0), abs=0.01)
+    first = next(line for line in str(certificate).splitlines() if line.startswith(" "))
+    assert first.split()[:2] == ["Agent's", "loss"]
+    assert "deploy it" in str(certificate)
+    agent.policy.action_net.weight.data = th.tensor([[0.4], [0.6]]).log()
+    assert "worse than the agent" in str(certify(agent))
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -136,7 +147,7 @@ def test_heads_that_predict_nothing_have_known_errors():
         ("CartPole-v1", "not a FiniteEnv"),
         ("no-such-thing", "neither a file nor"),
         (tb.tiger().with_discount(1), "discount is 1"),
-        (gym.wrappers.TransformReward(gym.make(TIGER), abs), "TransformReward"),
+        (tb.tiger().with_discount(0.99999), "100,000 steps ahead"),
     ],
 )
 def test_bad_models_are_named(model, message):

@@ -1,0 +1,88 @@
+"""Find the finite model that an agent plays, and refuse whatever stands between the two and may change the task."""
+
+import os
+import re
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecCheckNan,
+    VecEnv,
+    VecEnvWrapper,
+    VecMonitor,
+    VecNormalize,
+    VecVideoRecorder,
+)
+
+from sb3_ais.envs.batched import wrappers_of
+from sb3_ais.envs.finite import FiniteEnv
+from sb3_ais.envs.finite_vec import FiniteVecEnv
+from sb3_ais.tabular import MDP, POMDP, read_pomdp
+from sb3_ais.tabular.simulator import simulator_of
+
+Source = POMDP | gym.Env | VecEnv | str | os.PathLike
+_RECORDERS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo, gym.wrappers.HumanRendering)
+
+
+def _obstacle(name: str) -> ValueError:
+    return ValueError(
+        f"Cannot certify through {name}, which may change the task. To certify the agent without it, pass the model."
+    )
+
+
+def _harmless() -> tuple[type, ...]:
+    # Importing the zoo replaces Gymnasium's TimeLimit, so it is looked up anew.
+    return (*FiniteVecEnv.honoured, *_RECORDERS, gym.wrappers.TimeLimit)
+
+
+def _model_of_env(env: gym.Env) -> MDP:
+    core = env.unwrapped
+    if not isinstance(core, FiniteEnv):
+        raise ValueError(f"A certificate needs a finite model, and {core} is not a FiniteEnv.")
+    for wrapper in wrappers_of(env):
+        if type(wrapper) not in _harmless():
+            raise _obstacle(f"the wrapper {type(wrapper).__name__}")
+    for method in ("reset", "step"):
+        if getattr(getattr(core, method), "__func__", None) is not getattr(FiniteEnv, method):
+            raise _obstacle(f"{type(core).__name__}'s own {method}")
+    return core.model
+
+
+def _envs_of(venv: VecEnv) -> list[gym.Env]:
+    unseen = {VecNormalize}  # The agent is given one set of statistics, so a second would be lost.
+    while isinstance(venv, VecEnvWrapper):
+        if type(venv) not in (VecMonitor, VecCheckNan, VecVideoRecorder, *unseen):
+            raise _obstacle(f"{'a second ' * (type(venv) is VecNormalize)}{type(venv).__name__}")
+        unseen.discard(type(venv))
+        venv = venv.venv
+    if type(venv) in (DummyVecEnv, FiniteVecEnv):
+        return venv.envs  # type: ignore[attr-defined]
+    if type(venv) is not SubprocVecEnv:
+        raise _obstacle(type(venv).__name__)
+    # A wrapper that holds a lambda or a file cannot leave its process, but "<Monitor<FiniteEnv instance>>" can.
+    names = {cls.__name__ for cls in _harmless()}
+    for text in venv.env_method("__str__"):
+        *wrappers, _ = re.findall(r"<(\w+)(?=<| instance)", text) or [text]
+        if name := next((name for name in wrappers if name not in names), None):
+            raise _obstacle(f"the wrapper {name}")
+    return venv.get_attr("unwrapped")
+
+
+def find_model(source: Source | None) -> POMDP:
+    """The POMDP behind an env, a registered id or a ``.POMDP`` file."""
+    if isinstance(source, str) and source in gym.registry:
+        source = gym.make(source)
+    elif isinstance(source, str | os.PathLike):
+        if not os.path.exists(source):
+            raise ValueError(f"{os.fspath(source)!r} is neither a file nor a registered id such as sb3_ais/Tiger-v0.")
+        return read_pomdp(source)
+    model: object = source
+    if isinstance(source, gym.Env | VecEnv):
+        models = [_model_of_env(env) for env in (_envs_of(source) if isinstance(source, VecEnv) else [source])]
+        if len({(simulator_of(each).fingerprint, each.discount) for each in models}) > 1:
+            raise ValueError("The envs hold different models: pass the one on which to certify the agent.")
+        model = models[0]
+    if not isinstance(model, POMDP):
+        raise ValueError(f"A certificate needs a POMDP, an env of one, its id or its file, not {model!r}.")
+    return model

@@ -1,0 +1,117 @@
+"""A certificate is about the task as it is played, or there is none."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformAction, TransformReward
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import PPO
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
+
+from sb3_ais import AISPPO
+from sb3_ais import tabular as tb
+from sb3_ais.analysis import certify
+from sb3_ais.analysis.certificate_task import find_model
+from sb3_ais.envs import FiniteEnv, MaskInObservation
+
+MODEL = tb.POMDP(np.ones((2, 1, 1)), np.ones((2, 1, 1)), [[1], [0]], 0.5)
+
+
+def plain():
+    return FiniteEnv(MODEL)
+
+
+def flipped(env=None):
+    env = env or plain()
+    return TransformAction(env, lambda action: 1 - action, env.action_space)
+
+
+class Flipping(FiniteEnv):
+    def step(self, action):
+        return super().step(1 - action)
+
+
+class Masked(FiniteEnv):
+    def action_masks(self):
+        return np.array([False, True])
+
+
+class FlippingVecEnv(DummyVecEnv):
+    def step_async(self, actions):
+        super().step_async(1 - actions)
+
+
+def normalised(venv):
+    return VecNormalize(venv, norm_obs=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: TimeLimit(Monitor(flipped()), 50), "TransformAction"),
+        (lambda: flipped(TimeLimit(Monitor(plain()), 50)), "TransformAction"),
+        (lambda: TransformReward(Masked(MODEL), abs), "TransformReward"),
+        (lambda: Flipping(MODEL), "Flipping's own step"),
+        (lambda: DummyVecEnv([plain, flipped]), "TransformAction"),
+        (lambda: DummyVecEnv([plain, lambda: FiniteEnv(MODEL.with_discount(0.9))]), "different models"),
+        (lambda: FlippingVecEnv([plain]), "FlippingVecEnv"),
+        (lambda: normalised(normalised(DummyVecEnv([plain]))), "a second VecNormalize"),
+    ],
+)
+def test_what_may_change_the_task_is_refused(make, message):
+    agent = PPO("MlpPolicy", make())
+    with pytest.raises(ValueError, match=message):
+        certify(agent)
+    assert certify(agent, MODEL, episodes=10).optimum == pytest.approx((2, 2), abs=1e-3)
+
+
+def test_what_leaves_the_task_alone_is_accepted():
+    assert find_model(TimeLimit(Monitor(RecordEpisodeStatistics(Masked(MODEL))), 50)) is MODEL
+    assert find_model(normalised(VecMonitor(DummyVecEnv([plain, plain])))) is MODEL
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_wrappers_are_seen_in_other_processes():
+    same = SubprocVecEnv([lambda: Monitor(gym.make("sb3_ais/Tiger-v0"))], "fork")
+    changed = SubprocVecEnv([plain, lambda: Monitor(flipped())], "fork")
+    try:
+        assert find_model(same).actions == tb.tiger().actions
+        with pytest.raises(ValueError, match="TransformAction"):
+            find_model(changed)
+    finally:
+        same.close()
+        changed.close()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "wrap"),
+    [
+        (AISPPO, "MlpLstmPolicy", Monitor),
+        (AISPPO, "MlpLstmPolicy", MaskInObservation),
+        (MaskablePPO, "MlpPolicy", Monitor),
+    ],
+)
+def test_an_agent_trained_with_masks_is_refused(algorithm, policy, wrap, tmp_path):
+    agent = algorithm(policy, wrap(Masked(MODEL)), n_steps=16, batch_size=16).learn(16)
+    agent.save(tmp_path / "agent")
+    for each in (agent, algorithm.load(tmp_path / "agent")):
+        with pytest.raises(ValueError, match="action masks"):
+            certify(each, MODEL)
+
+
+def test_an_agent_that_picks_its_own_actions_is_refused():
+    class Contrary(ActorCriticPolicy):
+        def _predict(self, observation, deterministic=False):
+            return 1 - super()._predict(observation, deterministic)
+
+    with pytest.raises(ValueError, match="Contrary has its own _predict"):
+        certify(PPO(Contrary, plain()))
+
+
+def test_an_agent_that_has_diverged_is_refused():
+    agent = AISPPO("MlpLstmPolicy", plain())
+    agent.policy.action_net.bias.data[:] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        certify(agent)
