@@ -6,6 +6,16 @@ default:
   policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
   env_wrapper: sb3_ais.envs.adapt
 
+# Every Atari game: the class's defaults, on the frames and budget that the zoo gives RecurrentPPO.
+atari:
+  policy: CnnLstmPolicy
+  n_envs: 8
+  n_timesteps: !!float 1e7
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper: {terminal_on_life_loss: false}
+  frame_stack: 4
+
 # The fallback, which every MiniGrid id uses or starts from.
 MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   env_wrapper: sb3_ais.envs.MiniGridWrapper

@@ -5,6 +5,14 @@ default:
   n_timesteps: !!float 5e5
   normalize: true
 
+# In place of the default where observations are categories, images or several arrays, which that cannot normalise.
+structured:
+  policy: sb3_ais.zoo.baselines.EncoderPolicy
+  n_envs: 8
+  n_timesteps: !!float 5e5
+  normalize: {norm_obs: false, norm_reward: true}
+  env_wrapper: sb3_ais.zoo.baselines.fit_observations
+
 # The fallback, which every MiniGrid id uses or starts from.
 MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   env_wrapper: sb3_ais.envs.MiniGridWrapper

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ def benchmark_command(argv: list[str]) -> None:
     add, count = parser.add_argument, _at_least(1, int)
     add("--algos", nargs="+", default=[], help="ais_ppo, ais_ac, ppo_lstm, ppo")
     add("--envs", nargs="+", required=True, help="Gymnasium ids")
+    add("--gym-packages", nargs="+", default=[], help="modules to import, which register envs")
     add("--seeds", nargs="+", type=_at_least(0, int), default=[100, 200, 300, 400, 500])
     add(
         "--variant",
@@ -43,7 +43,7 @@ def benchmark_command(argv: list[str]) -> None:
     add("--stop-at-target", action="store_true")
     add("--time-limit", type=_at_least(0.001, float), help="CPU seconds of training per run")
     add("--eval-episodes", type=count, default=200, help="episodes of the final evaluation (200)")
-    add("-j", "--jobs", type=count, default=os.cpu_count() or 1, help="local processes (one per core)")
+    add("-j", "--jobs", type=count, help="local processes (one per usable core)")
     add("--scheduler", help="address of a Dask scheduler to run on")
     args = parser.parse_args(argv)
 
@@ -52,7 +52,8 @@ def benchmark_command(argv: list[str]) -> None:
 
     protocol = Protocol(args.target, args.window, args.stop_at_target, args.time_limit, args.eval_episodes)
     variants = [parse_variant(words) for words in args.variant]
-    runs = plan_runs(args.algos, args.envs, args.seeds, variants, protocol, args.n_timesteps, args.conf_dir)
+    options = args.n_timesteps, args.conf_dir, tuple(args.gym_packages)
+    runs = plan_runs(args.algos, args.envs, args.seeds, variants, protocol, *options)
     if failed := run_sweep(runs, args.out, args.jobs, args.scheduler):
         parser.exit(
             1, f"{failed} of {len(runs)} runs failed; see the error column of {args.out}. A rerun retries them.\n"

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import rl_zoo3
-import yaml
 from rl_zoo3.utils import ALGOS
 
-from sb3_ais.zoo.launch import register_extra_envs
-from sb3_ais.zoo.register import config_path
+from sb3_ais.zoo.entries import choose_entry, read_yaml
+from sb3_ais.zoo.register import config_path, register_envs
 
 #: The variant that changes nothing
 DEFAULT = "default"
@@ -49,17 +47,13 @@ class Run:
     seed: int
     hyperparams: dict[str, Any]
     protocol: Protocol
+    #: Modules to import first, which register envs
+    packages: tuple[str, ...] = ()
 
     @property
     def settings(self) -> str:
-        return json.dumps(self.hyperparams | {"protocol": vars(self.protocol)}, sort_keys=True, separators=(",", ":"))
-
-
-def _read_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{source} is not valid YAML: {error}") from error
+        settings = self.hyperparams | {"protocol": vars(self.protocol)}
+        return json.dumps(settings, sort_keys=True, separators=(",", ":"), default=str)
 
 
 def parse_variant(words: list[str]) -> tuple[str, dict[str, Any]]:
@@ -73,14 +67,13 @@ def parse_variant(words: list[str]) -> tuple[str, dict[str, Any]]:
         key, equals, text = assignment.partition("=")
         if not (key and equals and text):
             raise ValueError(f"Variant {name}: write {assignment!r} as KEY=VALUE.")
-        is_exponent = re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", text)
-        changes[key] = float(text) if is_exponent else _read_yaml(text, f"Variant {name}: {assignment!r}")
+        changes[key] = read_yaml(text, f"Variant {name}: {assignment!r}")
     return name, changes
 
 
 def _apply(entry: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Change a copy of a YAML entry. A dotted key reaches into a mapping, and ``null`` removes a key."""
-    entry = copy.deepcopy(entry)
+    entry, changes = copy.deepcopy(entry), copy.deepcopy(changes)
     for path, value in changes.items():
         *parents, key = path.split(".")
         mapping = entry
@@ -95,22 +88,6 @@ def _apply(entry: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _read_config(algo: str, folder: Path | None) -> dict[str, Any]:
-    path = folder / f"{algo}.yml" if folder else config_path(algo)
-    if algo not in ALGOS or path is None:
-        raise ValueError(
-            f"No algorithm {algo!r} with a YAML. We ship ais_ppo, ais_ac, ppo_lstm and ppo; see --conf-dir."
-        )
-    config = _read_yaml(Path(path).read_bytes(), str(path))
-    if not isinstance(config, dict):
-        raise ValueError(f"{path} must map env ids to entries.")
-    zoos = Path(rl_zoo3.__file__).parent / "hyperparams" / f"{algo}.yml"
-    if folder is None and zoos.is_file():
-        # As in ``train``, a baseline gets the zoo's tuned entry where we have none.
-        return yaml.safe_load(zoos.read_bytes()) | config
-    return config
-
-
 def plan_runs(
     algos: list[str],
     envs: list[str],
@@ -119,6 +96,7 @@ def plan_runs(
     protocol: Protocol,
     n_timesteps: int | None = None,
     conf_dir: Path | None = None,
+    packages: tuple[str, ...] = (),
 ) -> list[Run]:
     """
     List the runs, seed by seed, so that an unfinished sweep covers everything evenly.
@@ -127,19 +105,24 @@ def plan_runs(
     :param variants: Names and changes. One that sets ``algo`` runs for that algorithm alone.
     :param n_timesteps: Replaces the YAMLs' budgets, unless a variant sets its own
     :param conf_dir: A folder of ``<algo>.yml`` files to use in place of ours
+    :param packages: Modules that register envs
     """
     arms: dict[tuple[str, str], dict[str, Any]] = {(algo, DEFAULT): {} for algo in algos}
     for name, changes in variants:
         if not algos and "algo" not in changes:
             raise ValueError(f"Variant {name} is of no algorithm: give --algos, or algo=NAME in the variant.")
-        for algo in [changes["algo"]] if "algo" in changes else dict.fromkeys(algos):
+        for algo in [str(changes["algo"])] if "algo" in changes else dict.fromkeys(algos):
             if (algo, name) in arms:
                 raise ValueError(f"The variant {name} of {algo} is given twice.")
             arms[algo, name] = {key: value for key, value in changes.items() if key != "algo"}
     if not 0 < len(arms) * len(envs) * len(seeds) <= MAX_RUNS:
         raise ValueError(f"A sweep must have 1 to {MAX_RUNS:,} runs: check --algos, --variant, --envs and --seeds.")
-    register_extra_envs()
-    configs = {algo: _read_config(algo, conf_dir) for algo in {algo for algo, _ in arms}}
+    for algo, _ in arms:
+        if algo not in ALGOS or not (conf_dir or config_path(algo)):
+            raise ValueError(
+                f"No algorithm {algo!r} with a YAML. We ship ais_ppo, ais_ac, ppo_lstm and ppo; see --conf-dir."
+            )
+    register_envs(packages)
     budget = {"n_timesteps": n_timesteps} if n_timesteps else {}
     entries = {}
     for env in envs:
@@ -148,8 +131,12 @@ def plan_runs(
         except gym.error.Error as error:
             raise ValueError(f"Unknown env {env!r}: {error}") from error
         for (algo, name), changes in arms.items():
-            entry = configs[algo].get(env, configs[algo].get(DEFAULT))
-            if entry is None:
-                raise ValueError(f"The YAML of {algo} has no entry for {env}, and no default.")
-            entries[algo, name, env] = _apply(entry, budget | changes)
-    return [Run(*arm, seed, entry, protocol) for seed in dict.fromkeys(seeds) for arm, entry in entries.items()]
+            of_env = {
+                key: value for key, value in changes.items() if key.startswith("env_kwargs") and value is not None
+            }
+            config = conf_dir / f"{algo}.yml" if conf_dir else None
+            entry = choose_entry(algo, env, config, _apply({}, of_env).get("env_kwargs"))
+            entries[algo, name, env] = _apply(entry.hyperparams, budget | changes)
+    return [
+        Run(*arm, seed, entry, protocol, packages) for seed in dict.fromkeys(seeds) for arm, entry in entries.items()
+    ]

@@ -5,16 +5,15 @@ import contextlib
 import io
 import math
 import tempfile
-import threading
 import time
 from collections import deque
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
-import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -22,16 +21,18 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_ais.benchmark.plan import Protocol, Run
-from sb3_ais.zoo.launch import register_extra_envs
+from sb3_ais.zoo.entries import write_config
+from sb3_ais.zoo.register import register_envs
 
 PACKAGES = ("sb3_ais", "stable_baselines3", "sb3_contrib", "torch", "gymnasium", "minigrid")
 #: A stored curve has between half this many points and this many.
 CURVE_POINTS = 48
 #: Added to the seed for the final evaluation, so that its levels are new
 EVAL_SEED_OFFSET = 1_000_000
-
-# Runs share the process's random generators and standard output, so a Dask worker's threads must take turns.
-_ONE_AT_A_TIME = threading.Lock()
+#: With no time limit, a final episode is cut at this many steps, or ten times the longest of the last in training.
+EVAL_STEPS = 10_000
+#: Characters of an error that are kept, well within what a spreadsheet's cell holds
+ERROR_LENGTH = 2000
 
 
 class LearningCurve(BaseCallback):
@@ -80,11 +81,10 @@ class LearningCurve(BaseCallback):
 
 def set_up(run: Run, folder: Path) -> tuple[ExperimentManager, Any]:
     """Build a run's envs, callbacks and model as the zoo's ``train`` does, with its files in ``folder``."""
-    register_extra_envs()
+    register_envs(run.packages)
     set_random_seed(run.seed)
-    config = folder / "config.yml"
-    config.write_text(yaml.safe_dump({run.env: run.hyperparams}), encoding="utf-8")
-    options: dict[str, Any] = {"seed": run.seed, "config": str(config), "eval_freq": 0, "verbose": 0, "device": "cpu"}
+    config = write_config(folder, run.env, run.hyperparams)
+    options: dict[str, Any] = {"seed": run.seed, "config": config, "eval_freq": 0, "verbose": 0, "device": "cpu"}
     with contextlib.redirect_stdout(io.StringIO()):
         manager = ExperimentManager(argparse.Namespace(), run.algo, run.env, str(folder), **options)
         model, _ = manager.setup_experiment()  # type: ignore[misc]
@@ -100,6 +100,10 @@ def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict
     """
     manager.seed += EVAL_SEED_OFFSET
     manager.eval_env_kwargs = manager.env_kwargs
+    if manager.deterministic_eval and gym.spec(manager.env_name.gym_id).max_episode_steps is None:
+        # The likeliest actions may go round in a circle, or the task may never end.
+        limit = max([EVAL_STEPS, *(10 * int(episode["l"]) for episode in model.ep_info_buffer or ())])
+        manager.eval_env_kwargs = {"max_episode_steps": limit} | manager.env_kwargs
     env = manager.create_envs(min(episodes, 25), eval_env=True)
     if model.get_vec_normalize_env():
         sync_envs_normalization(model.get_env(), env)
@@ -135,7 +139,7 @@ def _measure(run: Run, folder: Path) -> dict[str, Any]:
 def execute(run: Run) -> dict[str, Any]:
     """Train and evaluate. Return the measured columns of the run's row, or its error."""
     versions = {"versions": " ".join(f"{package}={version(package)}" for package in PACKAGES)}
-    with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
             return _measure(run, Path(folder)) | versions
         except Exception as error:
@@ -144,4 +148,5 @@ def execute(run: Run) -> dict[str, Any]:
 
 def failure(error: BaseException) -> dict[str, Any]:
     """The columns of a run that failed."""
-    return {"error": " ".join(f"{type(error).__name__}: {error}".split())}
+    text = " ".join(f"{type(error).__name__}: {error}".split())[:ERROR_LENGTH]
+    return {"error": "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)}

@@ -2,12 +2,26 @@
 
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import torch as th
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from sb3_ais.envs.minigrid import wrap_if_raw
+from sb3_ais.layout import parts_of
 from sb3_ais.networks.encoders import ObservationEncoder
+
+
+def fit_observations(env: gym.Env) -> gym.Env:
+    """Wrap an env whose observations SB3's buffers cannot hold: MiniGrid's, tuples, and ids that skip the padding 0."""
+    env = wrap_if_raw(env)
+    space = env.observation_space
+    unfit = isinstance(space, gym.spaces.Tuple) or any(
+        part.shape is None or np.any(getattr(part, "start", 0)) for part in parts_of(space).values()
+    )
+    return gym.wrappers.FlattenObservation(env) if unfit else env
 
 
 class _Unprocessed(BasePolicy):

@@ -11,7 +11,6 @@ from sb3_ais.benchmark.plan import Protocol, Run
 from sb3_ais.benchmark.run import set_up
 from sb3_ais.cli import main
 from sb3_ais.envs import MiniGridVecEnv
-from sb3_ais.zoo.launch import default_config
 from sb3_ais.zoo.register import config_path
 from tests.toys import Masked
 
@@ -70,7 +69,9 @@ def test_every_entry_builds_a_model(name, tmp_path):
     assert {env for env in gym.registry if env.startswith("MiniGrid-")} <= set(config)
     # Envs that share an entry by anchor share one object.
     for env, entry in {id(entry): (env, entry) for env, entry in reversed(config.items())}.values():
-        env = "CartPole-v1" if env == "default" else TASK if "WFC" in env else env
+        if env in ("atari", "structured", "default"):
+            continue  # These train in test_entries.py.
+        env = TASK if "WFC" in env else env
         _, model = set_up(Run(name, "default", env, 0, entry | {"n_envs": 2}, Protocol()), tmp_path)
         assert isinstance(model, ALGOS[name])
         assert name not in OURS or "memory" in entry["policy_kwargs"]
@@ -83,7 +84,6 @@ def test_the_baselines_train_on_our_encoder(name):
     main(["train", "--algo", name, "--env", TASK, "-n", "1", "-params", "n_envs:8"])
     model = ALGOS[name].load(f"logs/{name}/{TASK}_1/{TASK}.zip")
     assert type(model.policy.features_extractor).__name__ == "ObservationEncoder" and model._n_updates > 0
-    assert default_config(name, "CartPole-v1") is None
 
 
 class Strict(Masked):
