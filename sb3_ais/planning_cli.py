@@ -132,24 +132,27 @@ def _load_normaliser(path: Path) -> Any:
 
 def _zoo_folder(agent: Path) -> Path | None:
     """Where the zoo saved the settings of this agent's run, if it trained it."""
-    found = [*agent.parent.glob("*/config.yml")]
-    return found[0].parent if len(found) == 1 else None
+    folders = [path.parent for path in agent.parent.glob("*/config.yml")]
+    runs = [folder for folder in folders if (folder / "args.yml").exists() or (folder / "vecnormalize.pkl").exists()]
+    return runs[0] if len(runs) == 1 else None
 
 
 def _as_played(model: POMDP, folder: Path) -> Any:
     """An env of the model in the wrappers that the zoo's ``enjoy`` would put round it."""
-    from rl_zoo3.utils import get_saved_hyperparams, get_wrapper_class
+    import yaml
+    from rl_zoo3.utils import get_wrapper_class
     from stable_baselines3.common.vec_env import DummyVecEnv
 
     from sb3_ais.envs import FiniteEnv
 
-    settings, _ = get_saved_hyperparams(str(folder))
     try:
+        # The zoo writes Python objects there. The file is trusted as the agent beside it is.
+        settings = yaml.unsafe_load((folder / "config.yml").read_text()) or {}
         wrap, wrap_all = (
             get_wrapper_class(settings, key) or (lambda env: env) for key in ("env_wrapper", "vec_env_wrapper")
         )
-    except ImportError as error:
-        raise ValueError(f"Cannot certify through a wrapper in {folder / 'config.yml'}: {error}.") from None
+    except (ImportError, AttributeError, yaml.YAMLError) as error:
+        raise ValueError(f"Cannot rebuild the wrappers of {folder / 'config.yml'}: {error}.") from None
     return wrap_all(DummyVecEnv([lambda: wrap(FiniteEnv(model))]))
 
 

@@ -94,6 +94,7 @@ def zoo_run(agent, folder, settings):
     agent.save(folder / "agent")
     (folder / "task").mkdir()
     (folder / "task" / "config.yml").write_text(settings)
+    (folder / "task" / "args.yml").touch()
     return [str(folder / "agent.zip"), "--env", "Tiger", "--episodes", "5", "--max-nodes", "5", "--json"]
 
 
@@ -132,6 +133,13 @@ def test_certify_refuses_a_zoo_run_whose_wrappers_change_the_task(settings, mess
         settings += "\nenv_wrapper: sb3_ais.envs.PreviousReward"
     with pytest.raises(ValueError, match=message):
         certify_command(zoo_run(PPO("MlpPolicy", "sb3_ais/Tiger-v0"), tmp_path, settings))
+
+
+def test_a_config_that_is_not_the_zoos_is_left_alone(tmp_path, capsys):
+    flags = zoo_run(PPO("MlpPolicy", "sb3_ais/Tiger-v0"), tmp_path, "env_wrapper: another_project.Wrapper")
+    (tmp_path / "task" / "args.yml").unlink()
+    certify_command(flags)
+    assert json.loads(capsys.readouterr().out)["guarantees"]["optimum"]["low"] == approx(19.371, abs=1e-3)
 
 
 def test_certify_refuses_a_saved_maskable_agent(tmp_path):

@@ -16,14 +16,9 @@ from sb3_ais.analysis.certificate_value import Estimate, check_horizon, estimate
 from sb3_ais.analysis.certificate_walk import Walker
 from sb3_ais.networks.runtime import FewThreads
 from sb3_ais.tabular import POMDP, Controller, Interval, solve
-from sb3_ais.tabular.report import decimals, span
+from sb3_ais.tabular.report import at_least, at_most, decimals, span
 
 Line = str | tuple[str, str]
-
-
-def _ends(number: float, digits: int) -> list[str]:
-    """The number rounded down and rounded up."""
-    return span(number, number, decimals(abs(number), digits)).split(" to ")
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Certificate:
     :param sees_rewards: Whether the agent does
     :param optimum: A guarantee: the best value of any policy lies in this interval
     :param controller: A finite-state controller extracted from the agent's likeliest actions, to deploy in its place
-    :param controller_value: A guarantee: the exact value of that controller, not of the agent
+    :param controller_bounds: A guarantee: the value of that controller, not of the agent, with room for rounding
     :param value: The agent's own value, with 95% confidence
     :param deterministic: Whether the agent took its likeliest actions for that
     :param errors: Estimates of epsilon and delta; None for an agent without trained AIS heads
@@ -46,7 +41,7 @@ class Certificate:
     sees_rewards: bool
     optimum: Interval
     controller: Controller
-    controller_value: float
+    controller_bounds: Interval
     value: Estimate
     deterministic: bool
     errors: HeadErrors | None
@@ -61,9 +56,14 @@ class Certificate:
         return self._loss(self.value.low, self.value.high)
 
     @property
+    def controller_value(self) -> float:
+        """The controller's value, exact but for rounding."""
+        return sum(self.controller_bounds) / 2
+
+    @property
     def controller_gap(self) -> float:
         """A guarantee: the controller is no further than this from optimal."""
-        return self._loss(self.controller_value, self.controller_value).high
+        return self._loss(*self.controller_bounds).high
 
     def to_dict(self) -> dict[str, Any]:
         """The numbers, split into estimates and guarantees, ready for JSON."""
@@ -94,22 +94,21 @@ class Certificate:
             if worst is None:
                 lines.append((label, f"not measured: the {head} head was not trained"))
             else:
-                lines.append((label, f"at least {_ends(worst, 3)[0]}; typically {typical:.3g}"))
+                lines.append((label, f"at least {at_least(worst, 3)}; typically {typical:.3g}"))
         if errors.loss_bound is not None:
-            vacuous = ", which says nothing" if errors.loss_bound >= self.model.trivial_bound else ""
-            lines.append(("The theory's 2 alpha", f"at least {_ends(errors.loss_bound, 3)[0]}{vacuous}"))
+            worth = "which says nothing" if errors.loss_bound >= self.model.trivial_bound else "which is no guarantee"
+            lines.append(("2 alpha from those", f"{errors.loss_bound:,.{decimals(errors.loss_bound, 3)}f}, {worth}"))
         return lines
 
     def __str__(self) -> str:
-        value, exact, nodes = self.value, self.controller_value, self.controller.n_nodes
+        value, exact, nodes = self.value, self.controller_bounds, self.controller.n_nodes
         places = decimals(max(map(abs, (*self.optimum, value.mean))), 5)
         actions = "likeliest" if self.deterministic else "sampled"
-        if exact < value.low:
+        offer = "you can deploy it instead"
+        if exact.high < value.low:
             offer = "it is worse than the agent"
-        else:
-            offer = (
-                "it is better: deploy it in the agent's place" if exact > value.high else "you can deploy it instead"
-            )
+        elif exact.low > value.high:
+            offer = "it is better: deploy it in the agent's place"
         lines: list[Line] = [
             f"{self.model}{', with the rewards shown to the agent' if self.sees_rewards else ''}",
             "Values are discounted, with no time limit.",
@@ -118,10 +117,10 @@ class Certificate:
             ("Agent's value", f"{span(value.low, value.high, places)}; about {value.mean:.{places}f}"),
             "The task (guaranteed)",
             ("Optimal value", span(*self.optimum, places)),
-            ("Any policy's loss", f"at most {_ends(self.model.trivial_bound, 4)[1]}"),
+            ("Any policy's loss", f"at most {at_most(self.model.trivial_bound, 4)}"),
             f"A controller of {nodes:,} node{'s' * (nodes > 1)} taken from the agent (guaranteed); {offer}",
-            ("Controller's loss", span(*self._loss(exact, exact), places)),
-            ("Controller's value", span(exact, exact, places)),
+            ("Controller's loss", span(*self._loss(*exact), places)),
+            ("Controller's value", span(*exact, places)),
             *(self._head_lines() if self.has_heads else []),
         ]
         return "\n".join(line if isinstance(line, str) else f"  {line[0]:<22}{line[1]}" for line in lines)
@@ -172,10 +171,9 @@ def certify(
         walker = Walker(network, optimum.policy, seed)
         value = estimate_value(walker, episodes, optimum.upper, partial(progress, "Running the agent"))
         errors = measure_heads(walker)
-        controller, exact = extract_controller(
-            network, max_nodes, optimum.lower, partial(progress, "Extracting a controller")
-        )
-    bounds = Interval(max(optimum.lower, exact), max(optimum.upper, exact))
+        controller = extract_controller(network, max_nodes, optimum.lower, partial(progress, "Extracting a controller"))
+    exact = Interval(*controller.value_bounds(network.model))
+    bounds = Interval(max(optimum.lower, exact.low), optimum.upper)
     return Certificate(
         network.model, network.sees_rewards, bounds, controller, exact, value, deterministic, errors, network.has_heads
     )

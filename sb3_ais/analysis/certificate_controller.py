@@ -66,9 +66,9 @@ class _Graph:
 
 def extract_controller(
     agent: Agent, max_nodes: int, enough: float, progress: Callable[[float], None] = lambda fraction: None
-) -> tuple[Controller, float]:
+) -> Controller:
     """
-    Try ever finer controllers, and return the best with its exact value.
+    Try ever finer controllers, and return the best.
 
     :param agent: The agent
     :param max_nodes: The most nodes to use
@@ -85,5 +85,4 @@ def extract_controller(
             break
         radius = SHRINK * graph.longest
     best = max(value for _, value in tries)
-    controller = next(c for c, value in tries if value >= best - 1e-9 * abs(best)).minimised(model)
-    return controller, controller.value(model)
+    return next(c for c, value in tries if value >= best - 1e-9 * abs(best)).minimised(model)

@@ -32,8 +32,8 @@ class HeadErrors:
 
     :param worst: The largest errors over those histories and all actions. The true epsilon and delta are no smaller.
     :param typical: The discounted mean over the actions that the agent takes
-    :param loss_bound: 2 alpha from ``worst``, if both heads were trained. The true 2 alpha is no smaller, so this
-        bounds no loss.
+    :param loss_bound: 2 alpha from ``worst``, if both heads were trained. It bounds no loss, since ``worst`` may
+        understate the errors.
     """
 
     worst: Errors

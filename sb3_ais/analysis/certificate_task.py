@@ -22,7 +22,12 @@ from sb3_ais.tabular import MDP, POMDP, read_pomdp
 from sb3_ais.tabular.simulator import simulator_of
 
 Source = POMDP | gym.Env | VecEnv | str | os.PathLike
-_RECORDERS = (gym.wrappers.RecordEpisodeStatistics, gym.wrappers.RecordVideo, gym.wrappers.HumanRendering)
+_RECORDERS = (
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.RecordVideo,
+    gym.wrappers.HumanRendering,
+    gym.wrappers.RenderCollection,
+)
 
 
 def _obstacle(name: str) -> ValueError:
@@ -46,10 +51,26 @@ def _model_of_env(env: gym.Env) -> MDP:
     for method in ("reset", "step"):
         if getattr(getattr(core, method), "__func__", None) is not getattr(FiniteEnv, method):
             raise _obstacle(f"{type(core).__name__}'s own {method}")
+    if env.has_wrapper_attr("action_masks"):
+        raise _obstacle("the env's action_masks")
     return core.model
 
 
-def _envs_of(venv: VecEnv) -> list[gym.Env]:
+def _models_in_processes(venv: SubprocVecEnv) -> list[MDP]:
+    # An env that holds a lambda or a file kills its process if it is fetched, so only its description is:
+    # "<Monitor<FiniteEnv instance>>".
+    for index, text in enumerate(venv.env_method("__str__")):
+        *wrappers, core = re.findall(r"<(\w+)(?=<| instance)", text) or [text]
+        for name in wrappers:
+            kinds = [cls for cls in _harmless() if cls.__name__ == name]
+            if not any(venv.env_is_wrapped(cls, index)[0] for cls in kinds):
+                raise _obstacle(f"the wrapper {name}")
+        if core != FiniteEnv.__name__:
+            raise _obstacle(f"{core} in another process")
+    return venv.get_attr("model")
+
+
+def _models_of(venv: VecEnv) -> list[MDP]:
     unseen = {VecNormalize}  # The agent is given one set of statistics, so a second would be lost.
     while isinstance(venv, VecEnvWrapper):
         if type(venv) not in (VecMonitor, VecCheckNan, VecVideoRecorder, *unseen):
@@ -57,16 +78,10 @@ def _envs_of(venv: VecEnv) -> list[gym.Env]:
         unseen.discard(type(venv))
         venv = venv.venv
     if type(venv) in (DummyVecEnv, FiniteVecEnv):
-        return venv.envs  # type: ignore[attr-defined]
+        return [_model_of_env(env) for env in venv.envs]  # type: ignore[attr-defined]
     if type(venv) is not SubprocVecEnv:
         raise _obstacle(type(venv).__name__)
-    # A wrapper that holds a lambda or a file cannot leave its process, but "<Monitor<FiniteEnv instance>>" can.
-    names = {cls.__name__ for cls in _harmless()}
-    for text in venv.env_method("__str__"):
-        *wrappers, _ = re.findall(r"<(\w+)(?=<| instance)", text) or [text]
-        if name := next((name for name in wrappers if name not in names), None):
-            raise _obstacle(f"the wrapper {name}")
-    return venv.get_attr("unwrapped")
+    return _models_in_processes(venv)
 
 
 def find_model(source: Source | None) -> POMDP:
@@ -79,7 +94,7 @@ def find_model(source: Source | None) -> POMDP:
         return read_pomdp(source)
     model: object = source
     if isinstance(source, gym.Env | VecEnv):
-        models = [_model_of_env(env) for env in (_envs_of(source) if isinstance(source, VecEnv) else [source])]
+        models = _models_of(source) if isinstance(source, VecEnv) else [_model_of_env(source)]
         if len({(simulator_of(each).fingerprint, each.discount) for each in models}) > 1:
             raise ValueError("The envs hold different models: pass the one on which to certify the agent.")
         model = models[0]

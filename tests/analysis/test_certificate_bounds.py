@@ -119,7 +119,7 @@ def check_wild_case(seed):
     """Check every guarantee as it is printed, and return whether the agent's intervals hold."""
     model, agent, exact = wild_case(seed)
     size = np.abs(model.reward).max() / (1 - model.discount)
-    certificate = certify(agent, episodes=(2, 20, 200)[seed % 3], precision=1e-4 * size, max_nodes=5, seed=seed)
+    certificate = certify(agent, episodes=(2, 20, 200)[seed % 3], precision=1e-2 * size, max_nodes=5, seed=seed)
     best, error = tree_value(model, 6), size * (model.discount**6 + 1e-14)
     controller = dense_controller_value(model, certificate.controller)
 
@@ -128,7 +128,8 @@ def check_wild_case(seed):
         return low <= truth + error and truth - error <= high
 
     assert holds("Optimal value", best, error)
-    assert holds("Controller's value", controller, 1e-14 * size)
+    assert holds("Controller's value", controller, 0)
+    assert certificate.controller_bounds.low <= controller <= certificate.controller_bounds.high
     assert holds("Controller's loss", best - controller, error)
     assert printed(certificate, "Any policy's loss")[0] >= model.trivial_bound * (1 - 1e-14)
     covered = certificate.value.low <= exact <= certificate.value.high

@@ -1,5 +1,7 @@
 """A certificate is about the task as it is played, or there is none."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -53,6 +55,7 @@ def normalised(venv):
         (lambda: TimeLimit(Monitor(flipped()), 50), "TransformAction"),
         (lambda: flipped(TimeLimit(Monitor(plain()), 50)), "TransformAction"),
         (lambda: TransformReward(Masked(MODEL), abs), "TransformReward"),
+        (lambda: Monitor(Masked(MODEL)), "action_masks"),
         (lambda: Flipping(MODEL), "Flipping's own step"),
         (lambda: DummyVecEnv([plain, flipped]), "TransformAction"),
         (lambda: DummyVecEnv([plain, lambda: FiniteEnv(MODEL.with_discount(0.9))]), "different models"),
@@ -68,21 +71,36 @@ def test_what_may_change_the_task_is_refused(make, message):
 
 
 def test_what_leaves_the_task_alone_is_accepted():
-    assert find_model(TimeLimit(Monitor(RecordEpisodeStatistics(Masked(MODEL))), 50)) is MODEL
+    assert find_model(TimeLimit(Monitor(RecordEpisodeStatistics(plain())), 50)) is MODEL
     assert find_model(normalised(VecMonitor(DummyVecEnv([plain, plain])))) is MODEL
 
 
+def holding_a_lambda():
+    env = Flipping(MODEL)
+    env.hook = lambda: None
+    return env
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_wrappers_are_seen_in_other_processes():
-    same = SubprocVecEnv([lambda: Monitor(gym.make("sb3_ais/Tiger-v0"))], "fork")
-    changed = SubprocVecEnv([plain, lambda: Monitor(flipped())], "fork")
-    try:
-        assert find_model(same).actions == tb.tiger().actions
-        with pytest.raises(ValueError, match="TransformAction"):
-            find_model(changed)
-    finally:
-        same.close()
-        changed.close()
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Monitor(flipped()), "TransformAction"),
+        (lambda: type("Monitor", (gym.Wrapper,), {})(plain()), "the wrapper Monitor"),
+        (holding_a_lambda, "Flipping in another process"),
+    ],
+)
+def test_envs_are_judged_in_other_processes_and_survive_it(make, message):
+    with closing(SubprocVecEnv([plain, make], "fork")) as venv:
+        with pytest.raises(ValueError, match=message):
+            find_model(venv)
+        assert venv.reset().tolist() == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_plain_env_in_another_process_is_accepted():
+    with closing(SubprocVecEnv([lambda: Monitor(gym.make("sb3_ais/Tiger-v0"))], "fork")) as venv:
+        assert find_model(venv).actions == tb.tiger().actions
 
 
 @pytest.mark.parametrize(
