@@ -115,6 +115,28 @@ def best_products(beliefs: Table, vectors: Array, labels: Array) -> Array:
 
 
 @njit
+def best_action(
+    reward: Array, discount: float, action: Array, values: Array, size: Array, rate: float
+) -> tuple[int, float]:
+    """
+    The best action and its value, given the ``values`` of the children, which are sorted by ``action``.
+
+    Each value ``q`` is first raised by ``rate * (2 * size + |q|)``.
+    """
+    best, top, child = 0, -np.inf, 0
+    for a in range(len(reward)):
+        future = 0.0
+        while child < len(action) and action[child] == a:
+            future += values[child]
+            child += 1
+        q = reward[a] + discount * future
+        q += rate * (2 * size[a] + abs(q))
+        if q > top:
+            best, top = a, q
+    return best, top
+
+
+@njit
 def plan_vector(
     action: int, follow: Array, vectors: Array, moves: Table, sights: Table, reward: Array, discount: float
 ) -> Array:

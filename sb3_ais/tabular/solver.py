@@ -147,24 +147,20 @@ class _Search:
         node.lower = max(node.lower, parent.lowers[child] / siblings.probability[child])
         return node, children
 
-    def action_values(self, node: _Node, children: Branches, values: np.ndarray) -> np.ndarray:
-        return node.reward + self.model.discount * np.bincount(children.action, values, self.model.n_actions)
+    def best_action(self, node: _Node, children: Branches, values: np.ndarray, rate: float) -> tuple[int, float]:
+        return kernels.best_action(node.reward, self.model.discount, children.action, values, node.size, rate)
 
     def improve(self, node: _Node, children: Branches) -> None:
         """A Bellman backup of both bounds at one belief."""
         self.refresh(node, children)
-        q = self.action_values(node, children, node.uppers)
-        noise = self.noise(node.size, q)
-        q += noise
-        action = int(q.argmax())
+        action, value = self.best_action(node, children, node.uppers, self.rate)
         # Gains smaller than the noise are rounding, not progress.
-        if q[action] < node.upper - noise[action]:
-            node.upper = q[action]
-            self.upper.add(node.belief, node.upper)
-        q = self.action_values(node, children, node.lowers)
-        action = int(q.argmax())
-        if q[action] > node.lower + 2 * self.noise(node.size[action], q[action]):
-            node.lower = q[action]
+        if value < node.upper - self.noise(node.size[action], value):
+            node.upper = value
+            self.upper.add(node.belief, value)
+        action, value = self.best_action(node, children, node.lowers, 0.0)
+        if value > node.lower + 2 * self.noise(node.size[action], value):
+            node.lower = value
             taken = children.action == action
             columns = self.lower.find(node.best[taken])
             # After an observation that this belief rules out, any plan will do.
@@ -190,7 +186,7 @@ class _Search:
             node, children = self.visit(node, children, int(excess.argmax()))
             path.append(node)
             self.refresh(node, children)
-            action = self.action_values(node, children, node.uppers).argmax()
+            action, _ = self.best_action(node, children, node.uppers, 0.0)
             target = target / self.model.discount if self.model.discount else np.inf
             excess = (node.uppers - node.lowers - target * children.probability) * (children.action == action)
         for node in reversed(path):
