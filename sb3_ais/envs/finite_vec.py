@@ -1,73 +1,84 @@
 """Many envs of a finite model, stepped in one NumPy call."""
 
-from collections.abc import Callable
+import ctypes
+from collections import deque
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_ais.envs.batched import BatchedVecEnv, wrappers_of
+from sb3_ais._jit import njit
+from sb3_ais.envs.batched import Batch, BatchedVecEnv, wrappers_of
 from sb3_ais.envs.finite import FiniteEnv
 from sb3_ais.envs.wrappers import PreviousReward
 from sb3_ais.layout import PREVIOUS_REWARD
 from sb3_ais.tabular.simulator import simulator_of
 
-_BLOCK = 512
 # Importing the zoo swaps Gymnasium's TimeLimit for a subclass that ends the same episodes. This is the original.
 TimeLimit: Any = next(cls for cls in gym.wrappers.TimeLimit.__mro__ if cls.__module__.startswith("gymnasium."))
 
 
-class _Uniforms:
-    """Each env's own random numbers, drawn a block at a time. A step or a reset uses one pair."""
+@intrinsic
+def _next_double(_: Any, function: Any, state: Any) -> Any:
+    """Call a NumPy bit generator's ``next_double``, from its address and that of the state."""
 
-    def __init__(self, generators: list[np.random.Generator]):
-        self._generators = generators
-        self._saved: list[Any] = [None] * len(generators)
-        self._pairs, self._used = np.empty((len(generators), _BLOCK, 2)), np.zeros(len(generators), np.int64)
-        for index in range(len(generators)):
-            self._refill(index)
+    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = ir.IntType(8).as_pointer()
+        function = builder.inttoptr(args[0], ir.FunctionType(ir.DoubleType(), [pointer]).as_pointer())
+        return builder.call(function, [builder.inttoptr(args[1], pointer)])
 
-    def _refill(self, index: int) -> None:
-        self._saved[index], self._used[index] = self._generators[index].bit_generator.state, 0
-        self._generators[index].random(out=self._pairs[index])
-
-    def take(self, envs: np.ndarray) -> np.ndarray:
-        used = self._used[envs]
-        pairs = self._pairs[envs, used]
-        self._used[envs] = used + 1
-        for index in envs[used == _BLOCK - 1]:
-            self._refill(index)
-        return pairs.T
-
-    def give_back(self) -> None:
-        """Leave each generator as if only the numbers that were used had been drawn."""
-        for generator, saved, used in zip(self._generators, self._saved, self._used, strict=True):
-            generator.bit_generator.state = saved
-            generator.random(2 * used)
+    return types.float64(types.uintp, types.uintp), generate
 
 
-class FiniteVecEnv(BatchedVecEnv):
-    """
-    Step for step the same as a ``DummyVecEnv`` over ``FiniteEnv``, for the same seed, and much faster.
+@njit
+def _draw_pairs(generators: np.ndarray, envs: np.ndarray) -> np.ndarray:
+    """``random(2)`` of each of these envs' own generators, (2, envs). Drawing ahead would show in ``np_random``."""
+    pairs = np.empty((2, len(envs)))
+    for column in range(len(envs)):
+        for row in range(2):
+            pairs[row, column] = _next_double(generators[envs[column], 0], generators[envs[column], 1])
+    return pairs
 
-    :param env_fns: Functions that each build a ``FiniteEnv``, perhaps in ``TimeLimit`` and ``PreviousReward``
-    """
 
-    honoured = (*BatchedVecEnv.honoured, TimeLimit, PreviousReward)
+class _FiniteBatch(Batch):
+    """The episodes are held in arrays, so the unwrapped envs are watched as well as their wrappers."""
 
-    def __init__(self, env_fns: list[Callable[[], gym.Env]]):
-        # While this is set, the arrays below hold the episodes and the envs themselves are out of date.
-        self._uniforms: _Uniforms | None = None
-        super().__init__(env_fns)
-        self._games: list[Any] = [env.unwrapped for env in self.envs]
-        self._clocks: list[list[Any]] = [
-            [layer for layer in wrappers_of(env) if isinstance(layer, TimeLimit)] for env in self.envs
-        ]
-        self._states, self._lengths = np.zeros((2, self.num_envs), np.int64)
-        self._returns = np.zeros(self.num_envs)
+    honoured = (*Batch.honoured, TimeLimit, PreviousReward)
+
+    def __init__(self, envs: list[gym.Env]):
+        super().__init__(envs)
+        self._clocks = [self._attributes(env, TimeLimit) for env in envs]
+        self._limits = np.array([min((c["_max_episode_steps"] for c in cs), default=np.inf) for cs in self._clocks])
+        self._lengths = np.array([clocks[0]["_elapsed_steps"] if clocks else 0 for clocks in self._clocks])
+        self._states = np.array([game.state for game in self.games], np.int64)
+        self._shows_reward = bool(self._attributes(envs[0], PreviousReward))
+        self._n_actions = min(game.model.n_actions for game in self.games)
+        self._owners = [game.np_random.bit_generator for game in self.games]  # Of the memory at these addresses
+        interfaces = [owner.ctypes for owner in self._owners]
+        self._generators = np.array(
+            [(ctypes.cast(c.next_double, ctypes.c_void_p).value, c.state_address) for c in interfaces], np.uintp
+        )
+        # Envs that each read the same file hold equal models, and step together too.
+        groups: dict[bytes, list[int]] = {}
+        for index, game in enumerate(self.games):
+            groups.setdefault(simulator_of(game.model).fingerprint, []).append(index)
+        self._groups = [(simulator_of(self.games[group[0]].model), np.array(group)) for group in groups.values()]
+        self._last_step: tuple[np.ndarray, ...] = ()
+        self.watch([layer for env in envs for layer in (*wrappers_of(env), env.unwrapped)])
+
+    @classmethod
+    def bypassed(cls, env: gym.Env) -> list[tuple[Any, tuple[str, ...]]]:
+        return [*super().bypassed(env), (env.unwrapped, ("step", "reset"))]
+
+    @classmethod
+    def honours(cls, wrapper: gym.Wrapper) -> bool:
+        return super().honours(wrapper) or type(wrapper) is gym.wrappers.TimeLimit
 
     @classmethod
     def obstacle(cls, env: gym.Env) -> str | None:
@@ -78,79 +89,69 @@ class FiniteVecEnv(BatchedVecEnv):
         ]
         if is_monitor != sorted(is_monitor, reverse=True):
             return "a TimeLimit outside a Monitor"
-        known = (*cls.honoured, gym.wrappers.TimeLimit)
-        return next((f"the wrapper {type(w).__name__}" for w in wrappers_of(env) if type(w) not in known), None)
+        return super().obstacle(env)
 
-    def _take_episodes(self) -> _Uniforms:
-        if any(game.state is None for game in self._games):
-            raise RuntimeError("Call reset() before step().")
-        self._states[:] = [game.state for game in self._games]
-        self._limits = np.array(
-            [min((c._max_episode_steps for c in clocks), default=np.inf) for clocks in self._clocks]
-        )
-        # Envs that each read the same file hold equal models, and step together too.
-        groups: dict[bytes, list[int]] = {}
-        for index, game in enumerate(self._games):
-            groups.setdefault(simulator_of(game.model).fingerprint, []).append(index)
-        self._groups = [(simulator_of(self._games[envs[0]].model), np.array(envs)) for envs in groups.values()]
-        return _Uniforms([game.np_random for game in self._games])
+    @classmethod
+    def is_ready(cls, env: gym.Env) -> bool:
+        game: Any = env.unwrapped
+        elapsed = {clock["_elapsed_steps"] for clock in cls._attributes(env, TimeLimit)}
+        in_episode = game.state is not None and len(elapsed) <= 1 and None not in elapsed
+        return in_episode and game.render_mode != "human" and super().is_ready(env)
 
-    def _return_episodes(self) -> None:
-        if self._uniforms is not None:
-            self._uniforms.give_back()
-            self._uniforms = None
-            for index, game in enumerate(self._games):
-                game.state = int(self._states[index])
-                for clock in self._clocks[index]:
-                    clock._elapsed_steps = int(self._lengths[index])
-
-    def reset(self) -> Any:
-        self._return_episodes()
-        self._returns[:] = self._lengths[:] = 0
-        return super().reset()
+    @classmethod
+    def can_take(cls, envs: list[gym.Env]) -> bool:
+        # A batch draws for all steps and then for all resets, which is another order if envs share a generator.
+        own = {id(rng.bit_generator) for env in envs if type(rng := env.np_random) is np.random.Generator}
+        return len(own) == len(envs) and super().can_take(envs)
 
     def _observation(self, obs: Any, reward: Any) -> Any:
-        if self.keys == [None]:
+        if not self._shows_reward:
             return obs
         return {"observation": obs, PREVIOUS_REWARD: np.array(reward, np.float32)[..., None]}
 
-    def step_wait(self) -> VecEnvStepReturn:
-        uniforms = self._uniforms = self._uniforms or self._take_episodes()
-        given = np.reshape(self.actions, self.num_envs)
-        actions = given.astype(np.int64)
-        if (bad := (actions != given) | (actions < 0) | (actions >= self._games[0].model.n_actions)).any():
-            self._games[0].check_action(given[bad][0])
-        obs, rewards = np.empty(self.num_envs, np.int64), np.empty(self.num_envs)
-        terminated = np.empty(self.num_envs, bool)
+    def step(self, actions: np.ndarray, reset_infos: list[dict[str, Any]]) -> VecEnvStepReturn | None:
+        given, actions, n_envs = actions, actions.astype(np.int64), len(actions)
+        if ((actions != given) | (actions < 0) | (actions >= self._n_actions)).any():
+            return None
+        obs, rewards, terminated = np.empty(n_envs, np.int64), np.empty(n_envs), np.empty(n_envs, bool)
         for simulator, envs in self._groups:
-            states, obs[envs], rewards[envs] = simulator.step(self._states[envs], actions[envs], *uniforms.take(envs))
+            pairs = _draw_pairs(self._generators, envs)
+            states, obs[envs], rewards[envs] = simulator.step(self._states[envs], actions[envs], pairs[0], pairs[1])
             self._states[envs], terminated[envs] = states, simulator.is_terminal[states]
-        self._returns += rewards
+        deque(map(list.append, self.rewards, rewards.tolist()), maxlen=0)
         self._lengths += 1
         dones = terminated | (self._lengths >= self._limits)
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in range(self.num_envs)]
+        infos: list[dict[str, Any]] = list(map(dict.copy, [{"TimeLimit.truncated": False}] * n_envs))
         if dones.any():
             for index in np.flatnonzero(dones).tolist():
-                infos[index]["TimeLimit.truncated"] = not terminated[index]
-                total, length = float(self._returns[index]), int(self._lengths[index])
-                self.finish_episode(index, infos[index], total, length, self._observation(obs[index], rewards[index]))
-            self._returns[dones] = self._lengths[dones] = 0
+                infos[index]["TimeLimit.truncated"], reset_infos[index] = not terminated[index], {}
+                self.finish_episode(index, infos[index], self._observation(obs[index], rewards[index]))
+            self._lengths[dones] = 0
             for simulator, envs in self._groups:
                 ended = envs[dones[envs]]
-                self._states[ended], obs[ended] = simulator.reset(*uniforms.take(ended))
-        return self._observation(obs, np.where(dones, 0, rewards)), rewards.astype(np.float32), dones, infos
+                self._states[ended], obs[ended] = simulator.reset(*_draw_pairs(self._generators, ended))
+        self._last_step = obs, actions, rewards
+        shown = self._observation(obs.copy(), np.where(dones, 0, rewards) if self._shows_reward else None)
+        return shown, rewards.astype(np.float32), dones, infos
 
-    def _get_target_envs(self, indices: VecEnvIndices) -> list[gym.Env]:
-        # ``get_attr``, ``set_attr`` and ``env_method`` all come through here, and their caller sees the envs.
-        self._return_episodes()
-        return super()._get_target_envs(indices)
+    def write_back(self) -> None:
+        super().write_back()
+        # Before the first step there is nothing to write.
+        for index, (obs, action, reward) in enumerate(zip(*self._last_step, strict=True)):
+            length = int(self._lengths[index])
+            self.games[index]._arrive(self._states[index], obs, *((int(action), reward) if length else ()))
+            for clock in self._clocks[index]:
+                clock["_elapsed_steps"] = length
 
-    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        results = super().env_method(method_name, *args, indices=indices, **kwargs)
-        if method_name == "reset":
-            chosen = list(self._get_indices(indices))
-            self._returns[chosen] = self._lengths[chosen] = 0
-        return results
+
+class FiniteVecEnv(BatchedVecEnv):
+    """
+    Step for step the same as a ``DummyVecEnv`` over ``FiniteEnv``, for the same seed, and much faster.
+
+    :param env_fns: Functions that each build a ``FiniteEnv``, perhaps in ``TimeLimit`` and ``PreviousReward``
+    """
+
+    batch_class = _FiniteBatch
 
 
 def batch_finite(venv: VecEnv) -> VecEnv:

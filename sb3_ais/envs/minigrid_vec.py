@@ -1,45 +1,144 @@
 """A VecEnv that keeps MiniGrid's level generators and rules, and computes all views in one compiled call."""
 
+import itertools
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from minigrid.core.actions import Actions
+from minigrid.core.constants import DIR_TO_VEC
 from minigrid.core.grid import Grid
+from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
 from minigrid.minigrid_env import MiniGridEnv
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_ais.envs.batched import BatchedVecEnv, wrappers_of
+from sb3_ais.envs.batched import Batch, BatchedVecEnv, wrappers_of
 from sb3_ais.envs.minigrid import MiniGridWrapper
-from sb3_ais.envs.minigrid_view import EMPTY, write_views
+from sb3_ais.envs.minigrid_view import ADDRESSES, OBJECTS, write_views
 
-NOTHING = (EMPTY, 0, 0)
-
-
-class _SkippedView:
-    """Stands in for an env's ``gen_obs``, nine tenths of its step, while a batched step runs."""
-
-    def __init__(self, env: MiniGridEnv, stepping: list[bool]):
-        self.env, self.stepping = env, stepping
-
-    def gen_obs(self) -> Any:
-        return None if self.stepping[0] else type(self.env).gen_obs(self.env)
+#: A batch does call ``step``, but a patch of it could change the view that it returns.
+_ENV_METHODS = ("step", "gen_obs", "gen_obs_grid", "get_view_exts", "front_pos", "dir_vec")
+_ACTIONS = frozenset(map(int, Actions))
+_AHEAD = [tuple(vector.tolist()) for vector in DIR_TO_VEC]
+_PLAIN = frozenset([type(None), *OBJECTS])
 
 
-class _Mirror:
-    """Keeps an encoded copy of a ``Grid`` up to date, by standing in for its ``set``."""
+class _LazyView:
+    """What ``gen_obs``, nine tenths of a step, returns during a batched one. A custom object may still read it."""
 
-    def __init__(self, grid: Grid, cells: np.ndarray):
-        self.grid, self.cells = grid, cells
-        codes = bytes([code for cell in grid.grid for code in (cell.encode() if cell else NOTHING)])
-        cells[: len(grid.grid)] = np.frombuffer(codes, np.uint8).reshape(-1, 3)
+    def __init__(self, game: MiniGridEnv):
+        self.game = game
 
-    def set(self, x: int, y: int, cell: Any) -> None:
-        Grid.set(self.grid, x, y, cell)
-        self.cells[y * self.grid.width + x] = cell.encode() if cell else NOTHING
+    def __getitem__(self, key: str) -> Any:
+        return MiniGridEnv.gen_obs(self.game)[key]
+
+
+@cache
+def _lean(cls: type) -> type:
+    """The subclass that an env wears while it takes a batched step."""
+
+    def front_pos(game: Any) -> Any:
+        # Working with MiniGrid's array takes most of the remaining tenth. Only a custom object could need it.
+        (x, y), (ahead_x, ahead_y) = game.agent_pos, _AHEAD[game.agent_dir]
+        x, y = int(x) + ahead_x, int(y) + ahead_y
+        return (x, y) if type(game.grid.get(x, y)) in _PLAIN else game.agent_pos + game.dir_vec
+
+    return type(cls.__name__, (cls,), {"gen_obs": lambda game: _LazyView(game), "front_pos": property(front_pos)})
+
+
+class _MiniGridBatch(Batch):
+    """The unwrapped envs take their own steps and hold the only copy of each level, so only wrappers are watched."""
+
+    honoured = (*Batch.honoured, MiniGridWrapper)
+    shared_methods = frozenset(
+        [
+            *itertools.product([Grid], ["get", "set", "slice", "rotate_left", "process_vis", "encode"]),
+            *itertools.product(OBJECTS, ["encode", "see_behind"]),
+            *itertools.product([MiniGridEnv, RoomGridLevel], ["step"]),
+        ]
+    )
+
+    def __init__(self, envs: list[gym.Env]):
+        super().__init__(envs)
+        self._spaces = [self._attributes(env, MiniGridWrapper)[0]["_space"] for env in envs]
+        space = self._spaces[0]
+        self._counts, self._size = np.min([space.nvec[:3] for space in self._spaces], 0), space.view_shape[0]
+        self._addresses = np.array([id(game) for game in self.games], np.uintp)
+        self._lean = [_lean(game.__class__) for game in self.games]
+        self._obs, self._left = np.zeros((len(envs), *space.shape), space.dtype), np.zeros(len(envs), np.int64)
+        self._missions: list[str | None] = [None] * len(envs)
+        self._outline = self._outline_games()
+        self.watch([layer for env in envs for layer in wrappers_of(env)])
+
+    @classmethod
+    def bypassed(cls, env: gym.Env) -> list[tuple[Any, tuple[str, ...]]]:
+        ours = [(layer, ("observation",)) for layer in wrappers_of(env) if isinstance(layer, MiniGridWrapper)]
+        return [*super().bypassed(env), *ours, (env.unwrapped, _ENV_METHODS)]
+
+    @classmethod
+    def obstacle(cls, env: gym.Env) -> str | None:
+        # Other people's envs may change the view that a step returns.
+        if not type(env.unwrapped).__module__.startswith("minigrid.envs."):
+            return f"{type(env.unwrapped).__name__}, which is not one of MiniGrid's own envs"
+        if not any(isinstance(layer, MiniGridWrapper) for layer in wrappers_of(env)):
+            return "an env without MiniGridWrapper"
+        return super().obstacle(env)
+
+    def _outline_games(self) -> list[Any]:
+        """What changes when a method is replaced on an unwrapped env: its class, or the number of its attributes."""
+        return [*map(type, self.games), *map(len, map(vars, self.games))]
+
+    def still_holds(self, envs: list[gym.Env]) -> bool:
+        return super().still_holds(envs) and self._outline_games() == self._outline
+
+    def _observe(self, first: int, last: int) -> None:
+        """Bring these rows of the observations up to date."""
+        obs, games = self._obs, self.games
+        if self._spaces[0].tokens:
+            for index in range(first, last):
+                if games[index].mission is not self._missions[index]:
+                    space, mission = self._spaces[index], games[index].mission
+                    obs[index, -space.n_constant :], self._missions[index] = space.tokens(mission), mission
+        n_left = write_views(
+            self._addresses[first:last], ADDRESSES, self._counts, self._size, obs[first:last], self._left
+        )
+        if n_left:
+            for index in first + self._left[:n_left]:
+                obs[index] = self._spaces[index].encode(games[index].gen_obs())
+
+    def step(self, actions: np.ndarray, reset_infos: list[dict[str, Any]]) -> VecEnvStepReturn | None:
+        chosen = actions.tolist()
+        if not _ACTIONS.issuperset(chosen):
+            return None
+        firsts: dict[int, Any] = {}
+        infos: list[dict[str, Any]] = []
+        rewards, dones = np.zeros(len(chosen), np.float32), np.zeros(len(chosen), bool)
+        for game, lean, action, history in zip(self.games, self._lean, chosen, self.rewards, strict=True):
+            cls, game.__class__ = type(game), lean
+            try:
+                _, reward, terminated, truncated, info = game.step(action)
+            finally:
+                game.__class__ = cls
+            history.append(float(reward) if reward else 0.0)
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if reward or terminated or truncated:
+                index = len(infos)
+                rewards[index] = reward
+                if terminated or truncated:
+                    dones[index] = True
+                    self._observe(index, index + 1)
+                    self.finish_episode(index, info, self._obs[index].copy())
+                    firsts[index], reset_infos[index] = game.reset()
+            infos.append(info)
+        self._observe(0, len(chosen))
+        obs = self._obs.copy()
+        for index, first in firsts.items():
+            obs[index] = self._spaces[index].encode(first)
+        return obs, rewards, dones, infos
 
 
 class MiniGridVecEnv(BatchedVecEnv):
@@ -49,112 +148,7 @@ class MiniGridVecEnv(BatchedVecEnv):
     :param env_fns: Functions that each build one of MiniGrid's own envs, wrapped in ``MiniGridWrapper``
     """
 
-    honoured = (*BatchedVecEnv.honoured, MiniGridWrapper)
-
-    def __init__(self, env_fns: list[Callable[[], gym.Env]]):
-        self._stale = True
-        super().__init__(env_fns)
-        self._games: list[Any] = [env.unwrapped for env in self.envs]
-        self._stepping = [False]
-        for game in self._games:
-            game.gen_obs = _SkippedView(game, self._stepping).gen_obs
-        (self._obs,) = self.buf_obs.values()
-        self._grids = np.zeros((self.num_envs, 0, 3), np.uint8)
-        self._shapes = np.zeros((self.num_envs, 3), np.int64)
-        self._carried = np.zeros((self.num_envs, 3), np.uint8)
-        self._returns = [0.0] * self.num_envs
-        self._lengths = np.zeros(self.num_envs, np.int64)
-
-    @classmethod
-    def obstacle(cls, env: gym.Env) -> str | None:
-        # Other people's envs may change objects in place, or read the view, at any point of a step.
-        if not type(env.unwrapped).__module__.startswith("minigrid.envs."):
-            return f"{type(env.unwrapped).__name__}, which is not one of MiniGrid's own envs"
-        if not any(isinstance(layer, MiniGridWrapper) for layer in wrappers_of(env)):
-            return "an env without MiniGridWrapper"
-        return super().obstacle(env)
-
-    def reset(self) -> Any:
-        self._stale = True
-        self._returns = [0.0] * self.num_envs
-        self._lengths[:] = 0
-        return super().reset()
-
-    def step_wait(self) -> VecEnvStepReturn:
-        if self._stale:
-            self._mirror_all()
-        rewards = np.zeros(self.num_envs, np.float32)
-        agents: list[int] = []
-        infos, ended = [], []
-        handling = {int(Actions.pickup), int(Actions.drop), int(Actions.toggle)}
-        actions = np.reshape(self.actions, self.num_envs).tolist()
-        self._stepping[0] = True
-        try:
-            for index, (game, action) in enumerate(zip(self._games, actions, strict=True)):
-                held = game.carrying
-                _, reward, terminated, truncated, info = game.step(action)
-                x, y = game.agent_pos
-                direction = game.agent_dir
-                agents += (x, y, direction)
-                if action in handling:
-                    if game.carrying is not held:
-                        self._carried[index] = game.carrying.encode() if game.carrying else NOTHING
-                    else:
-                        # A door opens in place, with no call of ``set``. The Memory tasks toggle on "pickup".
-                        x, y = int(x) + (1, 0, -1, 0)[direction], int(y) + (0, 1, 0, -1)[direction]
-                        cell = game.grid.grid[y * game.grid.width + x]
-                        if cell and cell.type == "door":
-                            game.grid.set(x, y, cell)
-                if reward:
-                    rewards[index] = reward
-                    self._returns[index] += reward
-                info["TimeLimit.truncated"] = truncated and not terminated
-                infos.append(info)
-                if terminated or truncated:
-                    ended.append(index)
-        finally:
-            self._stepping[0] = False
-        poses = np.array(agents, np.int64).reshape(-1, 3)
-        write_views(self._grids, self._shapes, poses, self._carried, self._games[0].agent_view_size, self._obs)
-        self._lengths += 1
-        dones = np.zeros(self.num_envs, bool)
-        for index in ended:
-            dones[index] = True
-            length = int(self._lengths[index])
-            self.finish_episode(index, infos[index], self._returns[index], length, self._obs[index].copy())
-            self._returns[index], self._lengths[index] = 0.0, 0
-            self._obs[index], self.reset_infos[index] = self.envs[index].reset()
-            self._mirror(index)
-        return self._obs.copy(), rewards, dones, infos
-
-    def _mirror(self, index: int) -> None:
-        game = self._games[index]
-        if len(game.grid.grid) > self._grids.shape[1]:
-            self._stale = True
-            return
-        game.grid.set = _Mirror(game.grid, self._grids[index]).set
-        self._shapes[index] = game.grid.width, game.grid.height, game.see_through_walls
-        self._carried[index] = game.carrying.encode() if game.carrying else NOTHING
-
-    def _mirror_all(self) -> None:
-        if any(game.agent_pos is None for game in self._games):
-            raise RuntimeError("Call reset() before step().")
-        self._grids = np.zeros((self.num_envs, max(len(game.grid.grid) for game in self._games), 3), np.uint8)
-        for index in range(self.num_envs):
-            self._mirror(index)
-        self._stale = False
-
-    def _get_target_envs(self, indices: VecEnvIndices) -> list[gym.Env]:
-        # ``get_attr``, ``set_attr`` and ``env_method`` all come through here, and their caller may change a level.
-        self._stale = True
-        return super()._get_target_envs(indices)
-
-    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        results = super().env_method(method_name, *args, indices=indices, **kwargs)
-        if method_name == "reset":
-            for index, (observation, _) in zip(self._get_indices(indices), results, strict=True):
-                self._obs[index], self._returns[index], self._lengths[index] = observation, 0.0, 0
-        return results
+    batch_class = _MiniGridBatch
 
 
 def batch_minigrid(venv: VecEnv) -> VecEnv:

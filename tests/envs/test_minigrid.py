@@ -12,7 +12,8 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 
-from sb3_ais.envs import MiniGridVecEnv, MiniGridWrapper, PreviousReward, make_minigrid_vec_env
+from sb3_ais.envs import MiniGridVecEnv, MiniGridWrapper, PreviousReward, make_minigrid_vec_env, minigrid_vec
+from tests.envs.twins import step_both
 
 #: MINIGRID_TASKS=all compares every registered task.
 EVERY_TASK = os.environ.get("MINIGRID_TASKS") == "all"
@@ -37,24 +38,16 @@ def both(env_id, n_envs, seed=3, **kwargs):
     return fast, plain
 
 
-def step_both(fast, plain, actions):
-    results = fast.step(np.array(actions)), plain.step(np.array(actions))
-    for *_, infos in results:
-        for info in infos:
-            info.get("episode", {}).pop("t", None)
-    np.testing.assert_equal(*results)
-    assert [part.dtype for part in results[0][:3]] == [part.dtype for part in results[1][:3]]
-    return results[0]
-
-
 @pytest.mark.parametrize("env_id", ALL_IDS if EVERY_TASK else list(map(str, SOME_IDS)))
-def test_it_equals_minigrid_step_for_step(env_id):
+def test_it_equals_minigrid_step_for_step(env_id, monkeypatch):
     try:
         gym.make(env_id).reset(seed=0)
     except FileNotFoundError:
         pytest.skip("MiniGrid's wheel lacks this task's pattern files")
     fast, plain = both(env_id, 4)
     rng, episodes = np.random.default_rng(0), 0
+    write_views, left_to_minigrid = minigrid_vec.write_views, []
+    monkeypatch.setattr(minigrid_vec, "write_views", lambda *args: left_to_minigrid.append(write_views(*args)))
     for step in range(400):
         if step % 150 == 149:
             for env in (fast, plain):
@@ -62,6 +55,7 @@ def test_it_equals_minigrid_step_for_step(env_id):
         actions = rng.choice(7, 4, p=[0.14, 0.14, 0.32, 0.14, 0.08, 0.16, 0.02]) % fast.action_space.n
         episodes += step_both(fast, plain, actions)[2].sum()
     assert episodes >= 2
+    assert len(left_to_minigrid) == 400 + episodes and not any(left_to_minigrid)
 
 
 @pytest.mark.parametrize(
