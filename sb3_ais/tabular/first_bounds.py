@@ -19,8 +19,8 @@ _MAX_TIMED_JUMP = 20_000
 
 
 def model_rounding(model: MDP) -> float:
-    """The rounding rate of any step of a model. With a discount of 0 there are no steps to add up."""
-    return float(rounding_rate(model.n_states + getattr(model, "n_observations", 0))) if model.discount else 0.0
+    """The rounding rate of any step of a model."""
+    return float(rounding_rate(model.n_states + getattr(model, "n_observations", 0)))
 
 
 def _above(
@@ -28,7 +28,7 @@ def _above(
     chain: Callable[[np.ndarray], sparse.csr_array] | None,
     reward: np.ndarray,
     q: np.ndarray,
-    model: POMDP,
+    model: MDP,
     tolerance: float,
     deadline: float,
     axis: int | None = None,
@@ -64,7 +64,7 @@ def _above(
     return np.minimum(q + scale * (high + rate * np.abs(high)), ceiling)
 
 
-def _seen_bound(model: POMDP, q: np.ndarray, tolerance: float, deadline: float) -> np.ndarray:
+def _seen_bound(model: MDP, q: np.ndarray, tolerance: float, deadline: float) -> np.ndarray:
     def future(q: np.ndarray) -> np.ndarray:
         return (model.transition_rows @ q.max(axis=0)).reshape(q.shape)
 
@@ -75,7 +75,7 @@ def _seen_bound(model: POMDP, q: np.ndarray, tolerance: float, deadline: float) 
     return _above(future, chain, model.reward, q, model, tolerance, deadline)
 
 
-def qmdp_bound(model: POMDP) -> np.ndarray:
+def qmdp_bound(model: MDP) -> np.ndarray:
     """``q[a, s]`` if the state were revealed after one step. ``(q @ belief).max()`` is above the optimal value."""
     return _seen_bound(model, solve_mdp(model).q, 0.0, np.inf)
 

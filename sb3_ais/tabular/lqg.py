@@ -57,7 +57,7 @@ class LQG:
 
     @cached_property
     def _costly(self) -> tuple[np.ndarray, np.ndarray]:
-        return riccati.costly_part(self.A, self.B, self.Q, self.R)
+        return riccati.costly_part(np.sqrt(self.discount) * self.A, self.B, self.Q, self.R)
 
     def update(
         self, mean: np.ndarray, covariance: np.ndarray, action: np.ndarray, obs: np.ndarray

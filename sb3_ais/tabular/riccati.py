@@ -23,39 +23,57 @@ def best_gain(a: np.ndarray, b: np.ndarray, r: np.ndarray, cost: np.ndarray) -> 
     return np.linalg.lstsq(curvature, b.T @ cost @ a / root, rcond=None)[0] / root
 
 
-def _echelon(rows: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The reduced row echelon form and its pivots. An entry is 0 if it is tiny beside the ``sizes`` of its terms."""
-    rows, sizes = rows.copy(), sizes.copy()
-    pivots: dict[int, int] = {}
-    for column in range(rows.shape[1]):
-        rows[np.abs(rows) <= 1e-12 * sizes] = 0
-        # The entry that has suffered the least cancellation is the most accurate.
-        quality = np.abs(rows[:, column]) / np.where(rows[:, column], sizes[:, column], 1)
-        quality[list(pivots)] = 0
-        if quality.any():
-            row = int(quality.argmax())
-            pivots[row], pivot = column, rows[row, column]
-            rows[row], sizes[row] = rows[row] / pivot, sizes[row] / abs(pivot)
-            factors = rows[:, column] * (np.arange(len(rows)) != row)
-            rows -= np.outer(factors, rows[row])
-            sizes = np.maximum(sizes, np.outer(np.abs(factors), sizes[row]))
-    return rows[list(pivots)], np.array(list(pivots.values()), dtype=int)
+def _null(matrix: np.ndarray, tolerance: float) -> np.ndarray:
+    """An orthonormal basis of the vectors that ``matrix`` shrinks to ``tolerance`` or less."""
+    _, lengths, axes = np.linalg.svd(matrix)
+    return axes[np.count_nonzero(lengths > tolerance) :].T
+
+
+def _growing_modes(a: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the modes that do not die out, and of some that do so slowly."""
+    # A cut through a cluster of eigenvalues would be inaccurate, so cut at the widest gap.
+    sizes = np.sort(np.append(np.abs(linalg.eigvals(a)).clip(0.9, 1), [0.9, 1]))
+    cut = sizes[np.diff(sizes).argmax() :][:2].mean()
+    _, basis, count = linalg.schur(a, sort=lambda real, imaginary: np.hypot(real, imaginary) > cut)
+    return basis[:, :count]
+
+
+def _free_states(a: np.ndarray, pushes: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of states that never cost anything, given free ``pushes``. It holds all that grow."""
+    # Rounding builds up with each state that is ruled out below, so start from as few as possible.
+    basis = np.eye(len(a)) if pushes.any() else _growing_modes(a)
+    kept = _null(q @ basis, 1e-14 * len(a) * linalg.norm(q))
+    while True:
+        basis = basis @ kept
+        outside = _null(np.hstack([basis, pushes]).T, 1e-10).T
+        kept = _null(outside @ a @ basis, 1e-10 * linalg.norm(a))
+        if kept.shape[1] == len(kept):
+            return basis
 
 
 def costly_part(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
-    Split off the states from which some inputs keep the cost at 0 for ever.
+    Split off the growing states from which some inputs keep the cost at 0 for ever.
 
     :return: A matrix whose null space they are, and the columns in which it is the identity
     """
-    n_inputs, step, view = len(r), np.hstack([b, a]), np.empty((0, len(a)))
-    while True:
-        # The conditions on (u, s) for no cost now and none later. Those without u are conditions on the state alone.
-        now = linalg.block_diag(r, q)
-        rows, pivots = _echelon(np.vstack([now, view @ step]), np.vstack([np.abs(now), np.abs(view) @ np.abs(step)]))
-        known, view = len(view), rows[pivots >= n_inputs, n_inputs:]
-        if len(view) <= known:
-            return view, pivots[pivots >= n_inputs] - n_inputs
+    # Measure each state by the cost that it could cause, which takes the user's units out of every tolerance.
+    spread = np.abs(a) / max(1.0, np.abs(linalg.eigvals(np.abs(a))).max())
+    units = np.sqrt(np.abs(q.diagonal()))
+    for _ in a:
+        units = np.maximum(units, (units[:, None] * spread).max(axis=0))
+    felt = np.flatnonzero(units)
+    if not len(felt):
+        return np.empty((0, len(a))), felt
+    units, among = units[felt], np.ix_(felt, felt)
+    r, root = _unit_diagonal(r)
+    b, free_inputs = b[felt] * units[:, None], _null(r, 1e-14 * len(r)) / root
+    pushes = b @ free_inputs / (np.abs(b) @ np.abs(free_inputs)).max(axis=0).clip(min=1e-300)
+    rows = _null(_free_states(a[among] * units[:, None] / units, pushes, q[among] / units / units[:, None]).T, 0.5).T
+    kept = np.sort(linalg.qr(rows, pivoting=True)[2][: len(rows)])
+    view = np.zeros((len(kept), len(a)))
+    view[:, felt] = np.linalg.solve(rows[:, kept], rows) * units / units[kept, None]
+    return view, felt[kept]
 
 
 def _total_cost(closed: np.ndarray, cost: np.ndarray) -> np.ndarray | None:

@@ -26,7 +26,7 @@ def wild_rewards(rng, *shape):
 
 
 def wild_discount(rng):
-    return rng.choice([1e-6, 0.3, 0.9, 0.999, 0.99999, 1 - 1e-7, 1 - 1e-10])
+    return rng.choice([0, 1e-6, 0.3, 0.9, 0.999, 0.99999, 1 - 1e-7, 1 - 1e-10])
 
 
 def wild_mdp(rng, n_states=4, n_actions=3):

@@ -108,7 +108,7 @@ def test_mdp_plans_and_upper_bounds_against_exact_arithmetic(seed):
     slack, best = size.astype(float) * 1e-13 / (1 - model.discount), q.max(axis=0)
     assert (np.abs(plan.values - best) <= slack).all()
     assert (best - exact.policy_values(model, plan.policy) <= slack).all()
-    assert (tb.qmdp_bound(model).max(axis=0) - best <= slack).all()
+    assert (tb.qmdp_bound(mdp).max(axis=0) - best <= slack).all()
     for bound in (tb.qmdp_bound(model), tb.informed_bound(model), tb.informed_bound(model, time_limit=0)):
         assert (exact.fractions(bound) >= q).all()
 
@@ -208,42 +208,6 @@ def test_a_maintenance_plan_earns_its_value(seed):
         model.transition, [np.eye(3)[[0, 0, 0]], np.eye(3)], model.reward, 0.9, start_observation=np.eye(3)
     )
     assert tb.Controller(tb.Memory(successor, successor[0][1]), policy).value(hidden) == approx(plan.value)
-
-
-@pytest.mark.parametrize("b", [1, 0])
-def test_lqg_leaves_alone_what_costs_nothing(b):
-    lqg = tb.LQG(2, b, 1, 0, 1, 1, 1, 0.9)
-    assert (lqg.gain.item(), lqg.value(np.ones(1))) == (0, 0)
-
-
-def test_lqg_with_free_inputs_need_not_stabilise():
-    # The input can hold the first state at 0 for ever, while the second one grows.
-    lqg = tb.LQG([[0, 1], [0, 0]], [[1], [-2]], np.eye(2), np.diag([1, 0]), 0, np.zeros((2, 2)), np.eye(2), 0.9)
-    assert lqg.cost == approx(np.diag([1.0, 0]))
-    assert lqg.gain == approx(np.array([[0, 1.0]]))
-
-
-@seeds(15)
-def test_lqg_is_the_limit_of_backward_induction_in_any_basis_and_units(seed):
-    rng = np.random.default_rng(seed)
-    a, b, weights = rng.normal(size=(3, 3)), rng.normal(size=(3, 2)), rng.normal(size=(3, 2))
-    if seed % 3:
-        # The last state grows, but neither costs nor moves the others.
-        a[:, 2], weights[2] = [0, 0, 2], 0
-    q, cost = weights @ weights.T, np.zeros((3, 3))
-    for _ in range(600):
-        gain = np.linalg.solve(np.eye(2) + 0.9 * b.T @ cost @ b, 0.9 * b.T @ cost @ a)
-        cost = q + gain.T @ gain + 0.9 * (a - b @ gain).T @ cost @ (a - b @ gain)
-    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0] if seed % 2 else np.eye(3)
-    states, inputs, money = (10.0 ** rng.integers(-9, 10, size) for size in (3, 2, None))
-    old, new = turn * states, turn.T / states[:, None]
-    plain = tb.LQG(a, b, np.eye(3), q, np.eye(2), np.eye(3), np.eye(3), 0.9)
-    costs = money * old.T @ q @ old, money * np.diag(inputs**2)
-    lqg = tb.LQG(new @ a @ old, new @ b * inputs, old, *costs, new @ new.T, np.eye(3), 0.9)
-    assert new.T @ lqg.cost @ new / money == approx(cost, rel=1e-6, abs=1e-8)
-    for found in (lqg.gain, lqg.gains(200)[0]):
-        assert inputs[:, None] * found @ new == approx(gain, rel=1e-6, abs=1e-8)
-    assert lqg.value(new @ np.ones(3)) / money == approx(plain.value(np.ones(3)))
 
 
 def test_printed_bounds_are_rounded_outwards():

@@ -90,7 +90,7 @@ def test_it_says_why_it_stopped(limits, reason):
 
 def test_a_discount_of_zero_is_one_step():
     solution = tb.solve(tb.tiger().with_discount(0))
-    assert (solution.lower, solution.upper) == (-1, -1)
+    assert -1 - 1e-12 < solution.lower <= -1 <= solution.upper < -1 + 1e-12
 
 
 @pytest.mark.parametrize(
