@@ -85,6 +85,9 @@ class _Parser:
         self.start: np.ndarray | None = None
         self.entries: dict[str, Entries] = {}
         self.waiting_start: re.Match | None = None
+        #: Whether a colon stood before a row or matrix, and the first entry that would then have two readings
+        self.colon_before_rows = False
+        self.doubtful: int | None = None
 
     @property
     def line(self) -> int:
@@ -103,6 +106,12 @@ class _Parser:
             else:
                 self._declaration(statement)
             at = statement.end()
+        if self.colon_before_rows and self.doubtful is not None:
+            self.position = self.doubtful
+            raise ValueError(
+                "This could be a row of two numbers, or an index and one number. "
+                "Remove the colons that stand before this file's rows and matrices."
+            )
         self.position = None
         return self._model()
 
@@ -136,7 +145,8 @@ class _Parser:
 
     def _require_preamble(self) -> None:
         if missing := [f"`{keyword}:`" for keyword in ("values", "states", "actions") if keyword not in self.seen]:
-            raise ValueError(f"The preamble lacks {', '.join(missing)}.")
+            hint = "" if "values" in self.seen else " Add `values: reward` or `values: cost`."
+            raise ValueError(f"The preamble lacks {', '.join(missing)}.{hint}")
         for key in _AXES:
             shape = tuple(self.counts.get(axis, 1) for axis in self._axes(key))
             self.entries.setdefault(key, Entries(shape, _TABLES[key]))
@@ -189,14 +199,14 @@ class _Parser:
         if counted:
             return
         self.names[axis] = words
-        if all(map(_INDEX.fullmatch, words)):
+        if len(words) > 1 and all(map(_NUMBER.fullmatch, words)):
             self.numbered.add(axis)
         for number, word in enumerate(words):
             if axis not in self.numbered and not _NAME.fullmatch(word):
                 self._point_at(statement, "body", word)
                 raise ValueError(
                     f"`{axis}:` takes a count or a list of names, and {_quote(word)} is not a name: "
-                    "names are parted by spaces, and are either all whole numbers or none a number."
+                    "names are parted by spaces, and either all or none of them are numbers."
                 )
             if index.setdefault(word, number) != number:
                 self._point_at(statement, "body", word)
@@ -209,8 +219,8 @@ class _Parser:
         words = statement["body"].split(maxsplit=tables.MAX_ITEMS)
         if not mode and words[0] not in self.index["states"] and " ".join(words).lower() == "uniform":
             return np.full(size, 1 / size)
-        one_index = len(words) == 1 and _INDEX.fullmatch(words[0]) and (size > 1 or words == ["0"])
-        if not mode and not one_index and words != ["*"] and not any(map(_NAME.fullmatch, words)):
+        is_state = words[0] in self.index["states"] or (size > 1 and _INDEX.fullmatch(words[0])) or words == ["0"]
+        if not mode and not (len(words) == 1 and is_state) and not any(map(_NAME.fullmatch, words)):
             return tables.distribution(self._numbers(statement, (size,), "`start:`"), size, "start")
         chosen = np.zeros(size, dtype=bool)
         for word in words:
@@ -259,11 +269,9 @@ class _Parser:
         key, position, first = statement["entry"].upper(), statement.start(), statement.start("body")
         axes, entries, words = self._axes(key), self.entries[key], statement["slots"].replace(":", " ").split()
         # Some writers put a colon before the value too, which makes its first word look like one more name.
-        if len(words) > 1 and self._is_value(words[-1], *axes[len(words) - 1 : len(words)]):
+        if len(words) > 1 and self._ends_in_value(statement, key, words):
             first -= len(words.pop())
-            if statement["body"]:
-                # With two states, `T: a : s : 0 1` could be a row or one probability.
-                raise ValueError(f"Remove the colon between `{key}: {' : '.join(words)}` and its row or matrix.")
+            self.colon_before_rows |= bool(statement["body"])
         if "observations" not in self.seen and (key == "O" or len(words) > len(axes)):
             raise ValueError("The preamble lacks `observations:`.")
         if not len(axes) - 2 <= len(words) <= len(axes):
@@ -289,8 +297,18 @@ class _Parser:
             values = self._numbers(statement, shape, f"`{key}: {' : '.join(words)}`", first)
             entries.replace(slots, values.nonzero(), values[values != 0], position)
 
-    def _is_value(self, word: str, axis: str | None = None) -> bool:
-        """Whether a word in the place of a name on this axis, or past the last axis, can only start a value."""
-        if axis and (word in self.index.get(axis, ()) or _INDEX.fullmatch(word)):
+    def _ends_in_value(self, statement: re.Match, key: str, words: list[str]) -> bool:
+        """Whether the last of the words between colons starts the value. If it can be a name too, the count decides."""
+        last, at = words[-1], len(words) - 1
+        if not (_NUMBER.fullmatch(last) or last.lower() in ("uniform", "identity", "reset")):
             return False
-        return word.lower() in ("uniform", "identity", "reset") or bool(_NUMBER.fullmatch(word))
+        shape = self.entries[key].shape[at:]
+        if not shape or not (_INDEX.fullmatch(last) or last in self.index.get(_AXES[key][at], ())):
+            return True
+        size = math.prod(shape)
+        if len(statement["body"].split(maxsplit=size)) != size - 1:
+            return False
+        # With two states, `T: a : s : 0 1` is one probability in the format, but has the length of a row.
+        if size == 2 and self.doubtful is None and (key == "R" or last in ("0", "1")):
+            self.doubtful = statement.start()
+        return size != 2

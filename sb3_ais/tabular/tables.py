@@ -72,12 +72,14 @@ def normalise(table: sparse.csr_array, what: str, describe: Callable[[int], str]
         row = int(np.searchsorted(table.indptr, bad[0], side="right")) - 1
         raise RowError(f"The {what} probabilities{describe(row)} include {table.data[bad[0]]:g}.", what, row)
     sums = table.sum(axis=1)
-    bad = np.flatnonzero(~(np.abs(sums - 1) <= ROW_TOLERANCE))
+    # A long row that was printed with six decimals, as most programs do, can be further off.
+    counts = np.diff(table.indptr)
+    bad = np.flatnonzero(~(np.abs(sums - 1) <= np.clip(5.0001e-7 * counts, ROW_TOLERANCE, 1e-3)))
     if bad.size:
         row = int(bad[0])
         others = f" ({bad.size - 1:,} more rows are wrong too)" if bad.size > 1 else ""
         raise RowError(f"The {what} probabilities{describe(row)} sum to {sums[row]:.8g}, not 1{others}.", what, row)
-    table.data /= np.repeat(sums, np.diff(table.indptr))
+    table.data /= np.repeat(sums, counts)
     return table
 
 

@@ -111,7 +111,33 @@ def test_a_colon_may_stand_before_a_value(read):
     assert model.reward.tolist() == [[3, -2]]
 
 
-@pytest.mark.parametrize("names", ["0_0 0_1 1_1", "x1.5 _b c'", "State(0,1) (0,(1,2)) [2,2]", "0 1 2", "3 1 2"])
+def test_a_colon_may_stand_before_a_row_or_matrix(read):
+    model = read(
+        "discount: 0.9 values: reward states: 3 actions: 2 observations: 1\n"
+        "T: 0 :\n0 1 0\n1 0 0\n0 0 1\nT: 1 : identity\nT: 1 : 2 :\n1 0 0\nT: 1 : 0 : 0.5 0.5 0\n"
+        "O: * : * : 1\nR: 0 : * :\n1 2 3"
+    )
+    assert dense(model.transition).tolist() == [np.eye(3)[[1, 0, 2]].tolist(), [[0.5, 0.5, 0], [0, 1, 0], [1, 0, 0]]]
+    assert model.reward.tolist() == [[2, 1, 3], [0, 0, 0]]
+
+
+def test_a_row_of_two_that_could_be_one_entry_is_not_guessed(read):
+    text = "discount: 0.9 values: reward states: 2 actions: 1 observations: 1 O: * uniform\nT: 0 : 0 : 0 1\n"
+    assert dense(read(text + "T: 0 : 1 0.5 0.5").transition).tolist() == [[[1, 0], [0.5, 0.5]]]
+    with pytest.raises(ValueError, match="line 2: This could be a row"):
+        read(text + "T: 0 : 1 : 0.5 0.5")
+
+
+def test_a_long_row_may_be_printed_with_six_decimals(read):
+    text = "discount: 0.9 values: reward states: 60 actions: 1 observations: 1 O: * uniform T: * : * "
+    assert dense(read(text + f"{1 / 60:f} " * 60).transition) == approx(1 / 60)
+    with pytest.raises(ValueError, match=r"sum to 1\.0002"):
+        read(text + f"{1 / 60:.5f} " * 60)
+
+
+@pytest.mark.parametrize(
+    "names", ["0_0 0_1 1_1", "x1.5 _b c'", "State(0,1) (0,(1,2)) [2,2]", "0 1 2", "3 1 2", "-1 0.5 1"]
+)
 def test_names_as_generators_write_them(read, names):
     text = TEXT.replace("O:run:2", "O:run:broken").replace("start: 0.5 0.25 0.25", "start: clogged")
     for old, new in zip(("clear", "clogged", "broken"), names.split(), strict=True):
@@ -202,7 +228,7 @@ def test_wildcards_on_a_large_model_stay_sparse(read):
         ("+5.", "1e999", "too large"),
         ("+5.", "", "needs 1 number but has 0"),
         ("discount: 0.9", "discount: 90", "line 2: The discount must lie between 0 and 1"),
-        ("values: cost", "", "line 8: The preamble lacks `values:`"),
+        ("values: cost", "", "line 8: The preamble lacks `values:`. Add `values: reward` or"),
         ("values: cost", "values: cost values: cost", "line 3: `values:` is given twice"),
         ("values: cost", "value: cost", "line 3: Unknown keyword 'value'"),
         ("run flush", "run run", "line 5: Two actions are called 'run'"),
@@ -211,7 +237,7 @@ def test_wildcards_on_a_large_model_stay_sparse(read):
         ("run flush", "run,flush", "'run,flush' is not a name"),
         ("start: 0.5", "start 0.5", "line 7: `observations:` takes a count or a list of names, and '0.5' is not"),
         ("observations: quiet loud", "", "line 14: The preamble lacks `observations:`"),
-        ("T: run\n", "T: run :\n", "line 8: Remove the colon between `T: run` and its row or matrix"),
+        ("T: run\n0.8", "T: run :\n0.8 0", "line 8: `T: run` needs 9 numbers (a 3 x 3 matrix) but has 10"),
         ("R: * : * : * : *", "R: *", "takes 2 to 4 names"),
         ("clear clogged broken", "2000000000", "line 4: The model is too large: 2,000,000,000 states"),
         (TEXT, "", "The preamble lacks"),
