@@ -52,8 +52,8 @@ def benchmark_command(argv: list[str]) -> None:
 
     protocol = Protocol(args.target, args.window, args.stop_at_target, args.time_limit, args.eval_episodes)
     variants = [parse_variant(words) for words in args.variant]
-    options = args.n_timesteps, args.conf_dir, tuple(args.gym_packages)
-    runs = plan_runs(args.algos, args.envs, args.seeds, variants, protocol, *options)
+    packages = tuple(args.gym_packages)
+    runs = plan_runs(args.algos, args.envs, args.seeds, variants, protocol, args.n_timesteps, args.conf_dir, packages)
     if failed := run_sweep(runs, args.out, args.jobs, args.scheduler):
         parser.exit(
             1, f"{failed} of {len(runs)} runs failed; see the error column of {args.out}. A rerun retries them.\n"

@@ -95,8 +95,8 @@ def final_returns(manager: ExperimentManager, model: Any, episodes: int) -> dict
     """
     The mean return on seeds that training did not use.
 
-    As in the zoo, MiniGrid agents sample their actions, and others take the likeliest. With poor memory that can mean
-    one action for ever, so those others are scored with sampling too.
+    As in the zoo, MiniGrid and Atari agents sample their actions, and others take the likeliest. With poor memory that
+    can mean one action for ever, so those others are scored with sampling too.
     """
     manager.seed += EVAL_SEED_OFFSET
     manager.eval_env_kwargs = manager.env_kwargs

@@ -81,12 +81,13 @@ def read_table(path: Path, columns: list[str], numbers: list[str]) -> pd.DataFra
     :param numbers: Those of them that hold numbers, or nothing
     """
     lines = _read_lines(path) or {1: columns}
-    table = pd.DataFrame(list(lines.values()), list(lines), dtype=str).fillna("")
+    width = max(map(len, lines.values()))
+    table = pd.DataFrame([cells + [""] * (width - len(cells)) for cells in lines.values()], list(lines), dtype=str)
     table = table.loc[:, (table != "").any()]
     names = [name or f"column {index + 1}" for index, name in enumerate(table.iloc[0])]
     table.columns = [key if (key := "_".join(name.lower().split())) in columns else name for name in names]
     if missing := [column for column in columns if column not in table]:
-        raise ValueError(f"{path} is not a comma-separated results file: its first line has no column {missing[0]!r}.")
+        raise ValueError(f"{path} is not a results file: its first line has no column {missing[0]!r}.")
     if table.columns.has_duplicates:
         raise ValueError(f"{path} has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
     table = table.iloc[1:][[*columns, *(name for name in table if name not in columns)]]

@@ -15,7 +15,7 @@ from sb3_ais.networks.encoders import ObservationEncoder
 
 
 def fit_observations(env: gym.Env) -> gym.Env:
-    """Wrap an env whose observations SB3's buffers cannot hold: MiniGrid's, tuples, and ids that skip the padding 0."""
+    """Wrap an env whose observations SB3's buffers cannot hold: MiniGrid's, tuples, and ids that do not start at 0."""
     env = wrap_if_raw(env)
     space = env.observation_space
     unfit = isinstance(space, gym.spaces.Tuple) or any(

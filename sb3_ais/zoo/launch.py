@@ -19,9 +19,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ais.zoo.entries import choose_entry, write_config
 from sb3_ais.zoo.register import register_envs
 
-#: These step many envs at once, which is of no use to someone who watches each step.
-BATCHERS = ("sb3_ais.envs.batch_finite", "sb3_ais.envs.batch_minigrid")
-
 
 class _Manager(ExperimentManager):
     """Trains on the entry that ``choose_entry`` finds."""
@@ -53,14 +50,12 @@ def _why_no_window(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
 
 def _create_test_env(env_id: str, *, should_render: bool, **kwargs: Any) -> VecEnv:
     """The zoo's env for ``enjoy``, which is played unseen if it cannot be drawn."""
-    env_kwargs, hyperparams = kwargs["env_kwargs"], kwargs["hyperparams"]
+    env_kwargs = kwargs["env_kwargs"]
     if should_render and "render_mode" not in env_kwargs and (reason := _why_no_window(env_id, env_kwargs)):
         print(f"Playing {env_id} without rendering: {reason}")
         env = create_test_env(env_id, should_render=False, **kwargs)
         env.render = lambda mode=None: None  # type: ignore[method-assign]
         return env
-    if should_render and hyperparams.get("vec_env_wrapper") in BATCHERS:
-        del hyperparams["vec_env_wrapper"]
     return create_test_env(env_id, should_render=should_render, **kwargs)
 
 

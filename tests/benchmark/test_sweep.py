@@ -75,7 +75,7 @@ def test_another_file_is_never_overwritten(tmp_path, capsys):
     (tmp_path / "notes.csv").write_text("a,b\n1,2\n")
     with pytest.raises(SystemExit):
         sweep(tmp_path / "notes.csv")
-    assert "not a comma-separated results file" in capsys.readouterr().err
+    assert "not a results file" in capsys.readouterr().err
     assert (tmp_path / "notes.csv").read_text() == "a,b\n1,2\n"
 
 

@@ -124,3 +124,23 @@ def test_the_zoos_time_limit_is_honoured_whichever_is_imported_first():
         env = FiniteVecEnv([lambda limit=limit: limit(FiniteEnv(tb.tiger()), 2)])
         env.reset()
         assert [env.step(np.zeros(1))[2][0] for _ in range(4)] == [False, True, False, True]
+
+
+@pytest.mark.parametrize("env_id", IDS)
+def test_a_frame_names_the_step(env_id):
+    env = gym.make(env_id, render_mode="ansi")
+    env.reset(seed=0)
+    obs, reward, *_ = env.step(1)
+    model, state = env.unwrapped.model, env.unwrapped.state
+    seen = f"observation: {model.observations[obs]}, state: {model.states[state]}"
+    assert env.render() == f"action: {model.actions[1]}, reward: {reward:g}, {seen}"
+    env.unwrapped.state = 0
+    assert env.render() == f"state: {model.states[0]}"
+
+
+def test_pictures_differ_where_steps_do():
+    env = gym.make(IDS[0], render_mode="rgb_array_list")
+    env.reset(seed=0)
+    steps = [(*env.step(action)[:2], action, env.unwrapped.state) for action in [0, 1, 2] * 5]
+    frames = [frame.tobytes() for frame in env.render()[1:]]
+    assert len(set(frames)) == len(set(steps)) == len(set(zip(frames, steps, strict=True))) > 3

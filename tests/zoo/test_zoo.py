@@ -22,11 +22,6 @@ def entries(algo):
     return yaml.safe_load(Path(config_path(algo)).read_bytes())
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.parametrize("name", OURS)
 def test_train_resume_and_enjoy(name, monkeypatch, capsys):
     users, step = set(), MiniGridVecEnv.step_wait
@@ -92,9 +87,9 @@ class Strict(Masked):
         return super().step(action)
 
 
-def test_masks_hold_in_training_evaluation_and_enjoy(monkeypatch, capsys):
-    monkeypatch.setitem(gym.registry, "Strict-v0", gym.envs.registration.EnvSpec("Strict-v0", lambda: Strict()))
-    main(["train", "--env", "Strict-v0", "-n", "2048", "--eval-freq", "512"])
-    main(["enjoy", "--env", "Strict-v0", "--no-render", "-n", "100"])
+def test_masks_hold_in_training_evaluation_and_enjoy(register, capsys):
+    env = register(lambda: Strict())
+    main(["train", "--env", env, "-n", "2048", "--eval-freq", "512"])
+    main(["enjoy", "--env", env, "--no-render", "-n", "100"])
     output = capsys.readouterr().out
     assert "Eval num_timesteps" in output and "Mean reward" in output
