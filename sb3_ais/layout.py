@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 
@@ -53,9 +55,19 @@ class Leaf:
     def name(self) -> str:
         return "observation" if self.key is None else f"observation[{self.key!r}]"
 
+    @cached_property
+    def top_ids(self) -> np.ndarray | None:
+        """For ids that may go beyond their categories, as MiniGrid's do, the last category of each entry."""
+        if self.kind == "categorical" and isinstance(self.space, spaces.Box):
+            return (self.counts - 1).clip(max=255).astype(np.uint8).reshape(self.shape)
+        return getattr(self.space, "top_ids", None)
+
     def of(self, observation: Any) -> Any:
         """Pick this array out of an observation, or out of a batch of them."""
-        return observation if self.key is None else observation[self.key]
+        values = observation if self.key is None else observation[self.key]
+        if (top := self.top_ids) is not None and getattr(values, "shape", ())[-top.ndim :] == top.shape:
+            return fold_ids(values, top)
+        return values
 
 
 def _make_leaf(key: Key, space: spaces.Space, id_counts: np.ndarray | None, scaled_images: bool) -> Leaf:
@@ -149,7 +161,19 @@ class Layout:
             arrays[leaf.key] = array.reshape(-1, *shape)
         if len(batches) > 1:
             raise ValueError(f"The parts of the observation have different batch sizes: {batches}.")
-        return arrays, None not in batches
+        return self.split(self.join(arrays)), None not in batches
+
+
+def fold_ids(ids: Any, top: Any) -> Any:
+    """Let the ids above ``top`` share the categories, from the last one down and sparing 0. Takes a tensor too."""
+    if isinstance(ids, th.Tensor):
+        top = th.as_tensor(top, device=ids.device)
+        if not (th.compiler.is_compiling() or (ids > top).any()):
+            return ids
+        return th.where(ids > top, top - (ids.long() - top - 1) % top, ids).to(ids.dtype)
+    if not np.count_nonzero(ids > top):
+        return ids
+    return fold_ids(th.tensor(ids.astype(np.int64)), top).numpy().astype(ids.dtype)
 
 
 def parts_of(space: spaces.Space) -> dict[Key, spaces.Space]:

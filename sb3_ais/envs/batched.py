@@ -22,8 +22,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_ais._jit import COMPILING
 
-#: A method that was defined anywhere else is someone's patch.
-_LIBRARIES = ("gymnasium.", "minigrid.", "rl_zoo3.", "sb3_ais.", "stable_baselines3.")
+#: Code from anywhere else is the user's.
+LIBRARIES = ("gymnasium.", "minigrid.", "rl_zoo3.", "sb3_ais.", "stable_baselines3.")
 _ON_USE = "_end_batch"
 
 
@@ -176,7 +176,7 @@ class Batch(ABC):
 def _is_patched(cls: type, name: str) -> bool:
     # Not ``__module__``, which ``functools.wraps`` copies from the original
     method = getattr(cls, name)
-    return not getattr(getattr(method, "fget", method), "__globals__", {}).get("__name__", "").startswith(_LIBRARIES)
+    return not getattr(getattr(method, "fget", method), "__globals__", {}).get("__name__", "").startswith(LIBRARIES)
 
 
 class BatchedVecEnv(DummyVecEnv):

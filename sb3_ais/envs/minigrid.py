@@ -2,20 +2,27 @@
 
 import itertools
 import math
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
+from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
 from minigrid.core.mission import MissionSpace
+from minigrid.core.world_object import WorldObj
 from minigrid.envs.babyai.core.roomgrid_level import BabyAIMissionSpace
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, is_vecenv_wrapped
 
-from sb3_ais.layout import Key, parts_of
+from sb3_ais.envs.batched import LIBRARIES, wrappers_of
+from sb3_ais.envs.probe import env_has, layers_of
+from sb3_ais.layout import Key, fold_ids, parts_of
 
-#: Categories of a cell's object, colour and state. The fourth state is a heading of the agent, in a full view.
-CELL_COUNTS = (len(OBJECT_TO_IDX), len(COLOR_TO_IDX), 4)
+#: The fewest categories of a cell's object, colour and state. The fourth state is the agent's heading in a full view.
+LEAST_COUNTS = (11, 6, 4)
+#: The same where a custom object may appear: its ``encode`` need not use MiniGrid's tables, and states seldom do.
+CUSTOM_COUNTS = (16, 10, 16)
 
 # BabyAI's grammar. Its longest sentence joins four "put" instructions of 17 words each.
 BABYAI_WORDS = (
@@ -24,6 +31,24 @@ BABYAI_WORDS = (
 )
 BABYAI_LENGTH = 72
 MAX_MISSIONS = 100_000
+
+
+def _has_custom_subclass(cls: type) -> bool:
+    below: list[type] = cls.__subclasses__()
+    return any(not sub.__module__.startswith(LIBRARIES) or _has_custom_subclass(sub) for sub in below)
+
+
+def cell_counts(envs: Iterable[gym.Env] | None) -> list[int]:
+    """
+    The categories of a cell's object, colour and state, by MiniGrid's tables as they are now.
+
+    :param envs: The envs that will show the cells; None if they are out of reach
+    """
+    layers = [layer for env in envs or () for layer in (*wrappers_of(env), env.unwrapped)]
+    stock = layers and all(type(layer).__module__.startswith(LIBRARIES) for layer in layers)
+    least = CUSTOM_COUNTS if not stock and _has_custom_subclass(WorldObj) else LEAST_COUNTS
+    tables = OBJECT_TO_IDX, COLOR_TO_IDX, STATE_TO_IDX
+    return [max(count, max(table.values()) + 1) for count, table in zip(least, tables, strict=True)]
 
 
 class MissionTokens:
@@ -78,25 +103,41 @@ class MiniGridSpace(spaces.MultiDiscrete):
 
     :param raw: The env's own observation space
     :param mission: Whether to keep a mission that varies
+    :param cell: Categories of a cell's object, colour and state
     """
 
-    def __init__(self, raw: Any, mission: bool):
+    def __init__(self, raw: Any, mission: bool, cell: list[int]):
         width, height, _ = raw["image"].shape
         tokens = MissionTokens(raw["mission"]) if mission else None
         self.tokens = tokens if tokens and tokens.counts else None
         mission_counts = self.tokens.counts if self.tokens else []
         self.view_shape = (width, height, 3)
         self.n_constant = len(mission_counts)
-        counts = [*CELL_COUNTS * (width * height), 4, *mission_counts]
+        counts = [*cell * (width * height), 4, *mission_counts]
         super().__init__(counts, dtype=np.uint8 if max(counts) < 256 else np.int32)  # type: ignore[arg-type]
         self.nvec = self.nvec.astype(np.int64).view(_Counts)
+
+    def __eq__(self, other: object) -> bool:
+        """Ignore the cells' categories: they depend on what is imported, and a saved model must fit regardless."""
+        if not isinstance(other, MiniGridSpace):
+            return super().__eq__(other)
+        size = math.prod(self.view_shape)
+        return self.view_shape == other.view_shape and np.array_equal(self.nvec[size:], other.nvec[size:])
+
+    @cached_property
+    def top_ids(self) -> np.ndarray:
+        """The value of each entry above which ``fold_ids`` applies: only the view's ids are open-ended."""
+        top: np.ndarray = (self.nvec - 1).astype(self.dtype)
+        top[math.prod(self.view_shape) :] = np.iinfo(top.dtype).max
+        return top
 
     def encode(self, observation: Any) -> Any:
         """Flatten a raw observation; pass a flat one through."""
         if not isinstance(observation, dict):
             return observation
         tail = [observation["direction"], *(self.tokens(observation["mission"]) if self.tokens else ())]
-        return np.concatenate([observation["image"].ravel(), np.array(tail, dtype=self.dtype)])
+        flat = np.concatenate([observation["image"].ravel(), np.array(tail, dtype=self.dtype)])
+        return fold_ids(flat, self.top_ids) if flat.shape == self.shape else flat
 
 
 class MiniGridWrapper(gym.ObservationWrapper):
@@ -120,7 +161,7 @@ class MiniGridWrapper(gym.ObservationWrapper):
                 f"MiniGridWrapper needs MiniGrid's own image, direction and mission, and got {raw}. Apply it before "
                 "wrappers that add to the observation; after one that changes the image, use ImgObsWrapper instead."
             )
-        self.observation_space = self._space = MiniGridSpace(raw, mission)
+        self.observation_space = self._space = MiniGridSpace(raw, mission, cell_counts([env]))
 
     def observation(self, observation: dict[str, Any]) -> np.ndarray:
         return self._space.encode(observation)
@@ -151,13 +192,13 @@ def find_id_counts(venv: VecEnv) -> dict[Key, np.ndarray]:
     :return: For each such array, the number of categories of each of its entries
     """
     images = {key: space for key, space in parts_of(venv.observation_space).items() if len(space.shape or ()) == 3}
-    if not images or not venv.has_attr("gen_obs_grid"):
+    if not images or not env_has(venv, "gen_obs_grid"):
         return {}
     transposed = is_vecenv_wrapped(venv, VecTransposeImage)
-    found = {}
+    found, cell = {}, cell_counts(getattr(layers_of(venv)[-1], "envs", None))
     for key, space in images.items():
         if _holds_cells(space, lambda name: venv.get_attr(name, 0)[0], transposed):
             assert space.shape is not None
-            counts = np.resize(CELL_COUNTS, space.shape[0 if transposed else 2])
+            counts = np.resize(cell, space.shape[0 if transposed else 2])
             found[key] = np.broadcast_to(counts[:, None, None] if transposed else counts, space.shape).copy()
     return found

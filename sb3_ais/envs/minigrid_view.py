@@ -23,15 +23,15 @@ _NAMES = (
     "type color is_open is_locked encode see_behind grid width height agent_pos agent_dir agent_view_size "
     "see_through_walls carrying empty wall grey"
 )
-_KNOWN = (*map(sys.intern, _NAMES.split()), None, Grid, OBJECT_TO_IDX, COLOR_TO_IDX, *OBJECTS)
+#: A wall or a grid with more attributes than these may have had a method replaced.
+_PLAIN = vars(Wall()), vars(Grid(3, 3))
+_KNOWN = (*map(sys.intern, _NAMES.split()), None, Grid, OBJECT_TO_IDX, COLOR_TO_IDX, *_PLAIN, *OBJECTS)
 #: Addresses differ between processes, so they are an argument: Numba would cache a global with the code.
 ADDRESSES = np.array([id(value) for value in _KNOWN], np.uintp)
 # Positions in ``ADDRESSES``
 TYPE, COLOR, IS_OPEN, IS_LOCKED, ENCODE, SEE_BEHIND, GRID, WIDTH, HEIGHT, AGENT_POS, AGENT_DIR, VIEW_SIZE = range(12)
 SEE_THROUGH, CARRYING, EMPTY, WALL, GREY, NONE, GRID_CLASS, TYPE_IDS, COLOR_IDS = range(12, 21)
-WALL_CLASS, DOOR_CLASS = 21, 22
-#: How many attributes these have, unless a method has been replaced on one
-N_OBJECT_ATTRIBUTES, N_GRID_ATTRIBUTES = len(vars(Wall())), len(vars(Grid(3, 3)))
+PLAIN_WALL, PLAIN_GRID, WALL_CLASS, DOOR_CLASS = range(21, 25)
 #: A tile of a view is out of sight, in sight and not yet read, or read.
 DARK, LIT, OPAQUE, CLEAR = range(4)
 
@@ -104,7 +104,8 @@ def _read(cell: Any, known: np.ndarray, wall: tuple[int, int]) -> tuple[int, int
     if kind == len(known):
         return -1, -1, -1, False
     fields = _vars(cell)
-    if _dict_size(fields) != N_OBJECT_ATTRIBUTES and (_get(fields, known[ENCODE]) or _get(fields, known[SEE_BEHIND])):
+    has_more = _dict_size(fields) != _dict_size(known[PLAIN_WALL])
+    if has_more and (_get(fields, known[ENCODE]) or _get(fields, known[SEE_BEHIND])):
         return -1, -1, -1, False
     name, color = _get(fields, known[TYPE]), _get(fields, known[COLOR])
     type_id = wall[0] if name == known[WALL] else _id(known[TYPE_IDS], name)
@@ -128,7 +129,7 @@ def _write_view(game: Any, known: np.ndarray, counts: np.ndarray, lit: np.ndarra
     transparent = _truth(_get(env, known[SEE_THROUGH]))
     if min(width, height, agent_x, agent_y, direction, 3 - direction, transparent) < 0 or not cells:
         return False
-    if _dict_size(level) != N_GRID_ATTRIBUTES or _id(env, known[VIEW_SIZE]) != size:
+    if _dict_size(level) != _dict_size(known[PLAIN_GRID]) or _id(env, known[VIEW_SIZE]) != size:
         return False
     empty = _id(known[TYPE_IDS], known[EMPTY])
     wall = _id(known[TYPE_IDS], known[WALL]), _id(known[COLOR_IDS], known[GREY])
