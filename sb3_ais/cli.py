@@ -1,11 +1,11 @@
 """The ``sb3-ais`` command. Each subcommand loads only what it needs."""
 
 import argparse
-import os
 import sys
 from importlib import import_module
 
 from sb3_ais import __version__
+from sb3_ais.zoo.search_path import search_current_folder
 
 #: The module of each ``<name>_command`` function, and what it does
 COMMANDS = {
@@ -18,7 +18,7 @@ COMMANDS = {
 }
 #: These run users' own envs and callbacks, whose errors need their tracebacks.
 TRACEBACKS = ("train", "enjoy")
-#: These import users' modules, which they look for where ``python -m`` does: in the current folder first.
+#: These import users' modules.
 USERS_MODULES = ("train", "enjoy", "benchmark", "certify")
 
 
@@ -34,8 +34,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND")
     name = parser.parse_args(argv[:1]).command
-    if name in USERS_MODULES and not sys.flags.safe_path and os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
+    if name in USERS_MODULES:
+        search_current_folder()
     command = getattr(import_module(f"sb3_ais.{COMMANDS[name][0]}"), f"{name}_command")
     try:
         command(argv[1:])

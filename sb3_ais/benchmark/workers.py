@@ -12,6 +12,7 @@ from typing import Any
 
 from sb3_ais.benchmark.plan import Run
 from sb3_ais.benchmark.run import execute, failure
+from sb3_ais.zoo.search_path import search_current_folder
 
 Outcomes = Generator[tuple[Run, dict[str, Any]], None, None]
 CGROUP = Path("/sys/fs/cgroup")
@@ -34,6 +35,7 @@ def _end_with_parent() -> None:
 
 def _work(run: Run, pipe: Any) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    search_current_folder()  # On a cluster, this is the worker's.
     pipe.send(execute(run))
 
 

@@ -6,9 +6,11 @@ import time
 import numpy as np
 import pytest
 from distributed import Client
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 from sb3_ais.benchmark.plan import Protocol, plan_runs
-from sb3_ais.benchmark.report import interquartile_mean, summary_table
+from sb3_ais.benchmark.report import draw_curves, interquartile_mean, summary_table
 from sb3_ais.benchmark.results import add_row, load_results, read_rows
 from sb3_ais.benchmark.run import LearningCurve
 from sb3_ais.cli import main
@@ -95,6 +97,28 @@ def test_the_summary(tmp_path):
     add_row(path, row | curves | {"seed": 9, "final_return": 1, "settings": "other"})
     with pytest.raises(ValueError, match="differ in their settings"):
         load_results([path])
+
+
+def test_many_runs_can_be_told_apart(tmp_path, monkeypatch):
+    numbers = [
+        "seed",
+        "steps",
+        "seconds",
+        "wall_seconds",
+        "final_return",
+        "curve_steps",
+        "curve_seconds",
+        "curve_return",
+    ]
+    for index in range(12):
+        row = {"algo": "ais_ppo", "variant": f"a_rather_long_name_{index}", "env": "x"}
+        add_row(tmp_path / "results.csv", row | dict.fromkeys(numbers, 1))
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    draw_curves(load_results([tmp_path / "results.csv"]), "steps", tmp_path / "steps.png")
+    (legend,) = figures[0].legends
+    assert len({(to_hex(line.get_color()), line.get_linestyle()) for line in legend.get_lines()}) == 12
+    assert legend.get_window_extent().width < figures[0].bbox.width
 
 
 def test_the_interval_narrows_with_more_seeds():

@@ -54,7 +54,12 @@ def benchmark(options):
     main(["benchmark", "--seeds", "1", "--eval-episodes", "1", *options.split(), "--variant", "tiny", *variant])
 
 
-def test_a_crash_on_a_worker_costs_only_that_run_of_a_users_envs(scheduler):
+def test_a_crash_on_a_worker_costs_only_that_run_of_a_users_envs(scheduler, monkeypatch):
+    def on_cluster(runs, address):
+        sys.path.remove(os.getcwd())  # The worker is in the same folder, but would not share the client's path.
+        return workers.on_cluster(runs, address)
+
+    monkeypatch.setattr(sweep, "on_cluster", on_cluster)
     Path("sweep_envs.py").write_text(MY_ENVS)
     with pytest.raises(SystemExit, match="1"):
         benchmark(f"--gym-packages sweep_envs --envs Fatal-v0 Healthy-v0 --scheduler {scheduler}")
