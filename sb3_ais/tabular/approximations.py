@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sb3_ais.tabular import tables
 from sb3_ais.tabular.bounds import AISErrors, ais_errors
-from sb3_ais.tabular.dynamic import Plan, chain_values, rounding_rate, solve_mdp, step_rounding, value_error
+from sb3_ais.tabular.dynamic import Plan, chain_values, rounding_rate, solve_mdp, value_error
 from sb3_ais.tabular.ipm import IPM, TOTAL_VARIATION
 from sb3_ais.tabular.model import MDP, POMDP
 from sb3_ais.tabular.report import at_least, at_most
@@ -61,14 +61,12 @@ def rounding_loss(simpler: MDP, plan: Plan) -> float:
 
 
 def _true_loss(model: MDP, policy: np.ndarray) -> Interval:
-    # Adding up what each step gives away is far more accurate than the difference of two large values.
-    best, states = solve_mdp(model), np.arange(model.n_states)
-    noise = step_rounding(model.transition_rows, model.reward, model.discount, best.values)
-    regret, doubt = best.values - best.q[policy, states], noise[policy, states] + noise[best.policy, states]
-    moves = model.transition_rows[policy * model.n_states + states]
-    low = chain_values(moves, (regret - doubt).clip(min=0), model.discount)
-    high = chain_values(moves, regret + doubt, model.discount)
-    return Interval(max(0.0, float(low.max())), float(high.max()))
+    rows = policy * model.n_states + np.arange(model.n_states)
+    chain = model.transition_rows[rows], model.reward.ravel()[rows], model.discount
+    best, earned = solve_mdp(model).values, chain_values(*chain)
+    error = value_error(model.transition_rows, model.reward, model.discount, best) + value_error(*chain, earned)
+    loss = float((best - earned).max())
+    return Interval(max(0.0, loss - error), loss + error)
 
 
 def _plan_in(

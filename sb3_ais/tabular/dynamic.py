@@ -49,13 +49,18 @@ def rounding_rate(terms: ArrayLike) -> np.ndarray:
     return np.add(terms, 4) * np.finfo(float).eps
 
 
+def finest_reward(reward: np.ndarray) -> float:
+    """The least reward in size, 0 apart. Values that fade along a corridor are resolved only down to its rounding."""
+    return float(np.abs(reward[reward != 0]).min()) if reward.any() else 0.0
+
+
 def step_rounding(transition: sparse.csr_array, reward: np.ndarray, discount: float, values: np.ndarray) -> np.ndarray:
     """
     The most that rounding adds to each entry of ``reward + discount * transition @ values``.
 
     Each entry has its own, so that one huge reward does not drown the states and actions that never meet it.
     """
-    size = np.abs(reward.ravel()) + discount * (transition @ np.abs(values))
+    size = np.abs(reward.ravel()).clip(min=finest_reward(reward)) + discount * (transition @ np.abs(values))
     return (rounding_rate(np.diff(transition.indptr)) * size).reshape(reward.shape)
 
 
@@ -143,25 +148,24 @@ def solve_mdp(model: MDP, horizon: int | None = None) -> Plan:
         return Plan(q, float(model.start @ values))
 
     model.require_discount()
-    states, tried = np.arange(model.n_states), set()
-    policy = model.reward.argmax(axis=0)
+    states, policy = np.arange(model.n_states), model.reward.argmax(axis=0)
+    sweeps, idle, known = 100, 0, np.full(model.n_states, -np.inf)
 
-    def improve(policy: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Change the action wherever another gains more than the rounding of those two."""
+    def improve(policy: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Change the action wherever another gains more than its own rounding. Also return the old one's rounding."""
         q, noise = backup(model, values), step_rounding(model.transition_rows, model.reward, model.discount, values)
         best = (q - noise).argmax(axis=0)
-        return np.where((q - noise)[best, states] > q[policy, states], best, policy)
+        return np.where((q - noise)[best, states] > q[policy, states], best, policy), noise[policy, states]
 
     while True:
         # Cheap sweeps between the linear solves carry news along corridors, which would take one solve per state.
-        for _ in range(100):
+        for _ in range(sweeps):
             values = backup(model, values).max(axis=0)
-        policy = improve(policy, values)
+        policy, _ = improve(policy, values)
         values = evaluate_policy(model, policy)
-        # Only rounding can bring a policy back.
-        repeated = hash(policy.tobytes()) in tried
-        tried.add(hash(policy.tobytes()))
-        better = improve(policy, values)
-        if repeated or (better == policy).all():
+        better, noise = improve(policy, values)
+        # The rounding of the solve can swap actions that tie for ever, so only a few rounds may gain nothing.
+        idle += bool((values - known <= 2 * noise / (1 - model.discount)).all())
+        if idle == 3 or (better == policy).all():
             return Plan(backup(model, values), float(model.start @ values))
-        policy = better
+        policy, sweeps, known = better, min(2 * sweeps, 100 + model.n_states), np.maximum(known, values)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sb3_ais.tabular import kernels, tables
 from sb3_ais.tabular.belief import Filter
-from sb3_ais.tabular.dynamic import chain_values, rounding_rate, solve_mdp
+from sb3_ais.tabular.dynamic import chain_values, finest_reward, rounding_rate, solve_mdp
 from sb3_ais.tabular.model import MDP, POMDP
 
 # Sweeps take about 1 / (1 - discount) steps to settle, so after so many a linear solve jumps ahead.
@@ -77,7 +77,8 @@ def _seen_bound(model: MDP, q: np.ndarray, tolerance: float, deadline: float) ->
 
 def qmdp_bound(model: MDP) -> np.ndarray:
     """``q[a, s]`` if the state were revealed after one step. ``(q @ belief).max()`` is above the optimal value."""
-    return _seen_bound(model, solve_mdp(model).q, 0.0, np.inf)
+    q = solve_mdp(model).q
+    return _seen_bound(model, q, 4 * model_rounding(model) * finest_reward(model.reward) / (1 - model.discount), np.inf)
 
 
 def informed_bound(model: POMDP, tolerance: float = 1e-9, time_limit: float = np.inf) -> np.ndarray:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from fractions import Fraction
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,8 +11,7 @@ from pytest import approx
 from scipy import sparse, spatial
 
 from sb3_ais import tabular as tb
-from sb3_ais.tabular import report
-from sb3_ais.tabular.dynamic import chain_values
+from sb3_ais.tabular import dynamic, report
 from tests.tabular import exact
 from tests.tabular.models import dense, random_mdp, rows
 
@@ -73,8 +73,18 @@ def test_a_huge_value_does_not_disturb_states_that_cannot_reach_it(mixes):
     rng = np.random.default_rng(0)
     part, reward = rows(rng, 300, 300) if mixes else np.roll(np.eye(300), 1, axis=1), rng.normal(size=300)
     moves = sparse.csr_array(np.kron([[1, 0], [0.5, 0.5]], part))
-    values = chain_values(moves, np.append(reward, 1e20 * reward), 0.99)
+    values = dynamic.chain_values(moves, np.append(reward, 1e20 * reward), 0.99)
     assert values[:300] == approx(np.linalg.solve(np.eye(300) - 0.99 * part, reward), abs=1e-9)
+
+
+def test_rounding_does_not_keep_policy_iteration_going(monkeypatch):
+    solves = Mock(wraps=dynamic.evaluate_policy)
+    monkeypatch.setattr(dynamic, "evaluate_policy", solves)
+    # Along a ring with one reward the values fade, until both directions tie within rounding.
+    moves = [0.2 * np.eye(2000) + 0.8 * np.roll(np.eye(2000), step, axis=1) for step in (1, -1)]
+    plan = tb.solve_mdp(tb.MDP(moves, np.eye(2000)[[0, 0]], 0.95))
+    assert plan.policy[1:300].all() and not plan.policy[-300:].any()
+    assert solves.call_count <= 10
 
 
 @pytest.mark.parametrize("time_limit", [0, 0.2])
