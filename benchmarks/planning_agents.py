@@ -10,37 +10,32 @@ from pathlib import Path
 
 import torch as th
 from rl_zoo3.utils import ALGOS
+from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_ais import AISPPO
 from sb3_ais.analysis import certify
 from sb3_ais.tabular import TASKS
 from sb3_ais.zoo.launch import train_command
 
-NAMES = {"ais_ppo": "AISPPO", "ais_ac": "AISActorCritic", "ppo_lstm": "RecurrentPPO"}
+TUNED = {"ais_ppo": "AISPPO", "ais_ac": "AISActorCritic", "ppo_lstm": "RecurrentPPO"}
+NAMES = TUNED | {"defaults": "AISPPO, defaults"}
+
+
+def train(algo: str, env_id: str, seed: int, folder: Path, configs: Path | None) -> BaseAlgorithm:
+    if algo == "defaults":
+        return AISPPO("MlpLstmPolicy", env_id, seed=seed).learn()
+    flags = ["--algo", algo, "--env", env_id, "--seed", str(seed), "-f", str(folder)]
+    if configs:
+        flags += ["--conf-file", str(configs / f"{algo}.yml")]
+    with contextlib.redirect_stdout(io.StringIO()):
+        train_command([*flags, "--eval-freq", "-1", "--verbose", "0"])
+    return ALGOS[algo].load(max((folder / algo).glob("*/*.zip"), key=lambda path: path.stat().st_mtime))
 
 
 def run(algo: str, task: str, seed: int, logs: Path, configs: Path | None) -> dict:
-    env_id, folder = f"sb3_ais/{task}-v0", logs / f"{task}-{seed}"
-    flags = [
-        "--algo",
-        algo,
-        "--env",
-        env_id,
-        "--seed",
-        str(seed),
-        "-f",
-        str(folder),
-        "--eval-freq",
-        "-1",
-        "--verbose",
-        "0",
-    ]
-    if configs:
-        flags += ["--conf-file", str(configs / f"{algo}.yml")]
-    began = time.process_time()
-    with contextlib.redirect_stdout(io.StringIO()):
-        train_command(flags)
+    env_id, began = f"sb3_ais/{task}-v0", time.process_time()
+    agent = train(algo, env_id, seed, logs / f"{task}-{seed}", configs)
     seconds = time.process_time() - began
-    agent = ALGOS[algo].load(max((folder / algo).glob("*/*.zip"), key=lambda path: path.stat().st_mtime))
     record = {"algo": algo, "task": task, "seed": seed, "steps": agent.num_timesteps, "cpu_seconds": round(seconds, 1)}
     return record | certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
 
@@ -67,7 +62,9 @@ def table(records: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algos", nargs="+", default=list(NAMES), choices=NAMES)
+    parser.add_argument(
+        "--algos", nargs="+", default=list(TUNED), choices=NAMES, help="defaults is AISPPO with no YAML"
+    )
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--configs", type=Path, help="a folder of YAMLs to use in place of the shipped ones")
@@ -87,7 +84,7 @@ def main() -> None:
             records.append(run(*key, args.logs, args.configs))
             with args.results.open("a") as file:
                 print(json.dumps(records[-1]), file=file)
-    table(records)
+    table([r for r in records if r["algo"] in args.algos and r["task"] in args.tasks])
 
 
 if __name__ == "__main__":
