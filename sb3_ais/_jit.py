@@ -7,6 +7,7 @@ that no other calls, and whose own helpers are ``inline="always"``.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -37,6 +38,9 @@ def njit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         # Compiled arithmetic wraps round and overflows silently, and hashes rely on it.
         return np.errstate(all="ignore")(function)
     try:
-        return numba.njit(function, cache=True, **options)
+        kernel = numba.njit(function, cache=True, **options)
     except RuntimeError:  # Numba found nowhere to write
         return numba.njit(function, **options)
+    # Nor may a full disk or another user's files stop a run. Numba has a hook for that, but uses it only on Windows.
+    kernel._cache._guard_against_spurious_io_errors = partial(suppress, OSError)  # type: ignore[attr-defined]
+    return kernel
