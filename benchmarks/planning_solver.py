@@ -1,6 +1,7 @@
 """Time the solver on a folder of .POMDP files, beside a plain one; then the reader and the batched env."""
 
 import argparse
+import contextlib
 import tempfile
 import time
 import tracemalloc
@@ -12,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_ais import tabular as tb
 from sb3_ais.envs import batch_finite
 from sb3_ais.tabular.report import span
+from sb3_ais.tabular.solver import Progress
 
 PRECISION = 1e-3
 
@@ -48,6 +50,20 @@ def plain_pbvi(model: tb.POMDP, goal: float, time_limit: float) -> tuple[float, 
                 beliefs = np.vstack([beliefs, drawn[distances.argmax()]])
 
 
+def timed_solve(model: tb.POMDP, time_limit: float) -> tuple[float, float, float]:
+    """The bounds from ``solve`` and its CPU time. Its own limit is on the wall clock, which a busy machine skews."""
+    began, steps = time.process_time(), []
+
+    def note(now: Progress) -> None:
+        steps.append((now.lower, now.upper, time.process_time() - began))
+        if steps[-1][2] >= time_limit:
+            raise TimeoutError
+
+    with contextlib.suppress(TimeoutError):
+        tb.solve(model, PRECISION, None, progress=note)
+    return steps[-1]
+
+
 def time_solvers(models: dict[str, tb.POMDP], time_limit: float) -> None:
     tb.solve(tb.tiger())
     print(
@@ -57,13 +73,11 @@ def time_solvers(models: dict[str, tb.POMDP], time_limit: float) -> None:
     )
     for name, model in models.items():
         model = model.with_discount(0.95) if model.discount == 1 else model
-        began = time.process_time()
-        solution = tb.solve(model, PRECISION, time_limit)
-        seconds = time.process_time() - began
-        value, plain_seconds = plain_pbvi(model, solution.upper - PRECISION, time_limit)
-        bounds = span(solution.lower, solution.upper, 6)
-        ours = f"{seconds:.3f}" if solution.stopped_by == "precision" else f"stopped at {solution.seconds:.2f}"
-        plain = f"{plain_seconds:.3f}" if value >= solution.upper - PRECISION else f"stopped at {plain_seconds:.1f}"
+        lower, upper, seconds = timed_solve(model, time_limit)
+        value, plain_seconds = plain_pbvi(model, upper - PRECISION, time_limit)
+        bounds = span(lower, upper, 6)
+        ours = f"{seconds:.3f}" if upper - lower <= PRECISION else f"stopped at {seconds:.1f}"
+        plain = f"{plain_seconds:.3f}" if value >= upper - PRECISION else f"stopped at {plain_seconds:.1f}"
         print(f"| {name} | {model.n_states} | {bounds} | {ours} | {plain} | {value:.6f} |")
 
 
@@ -122,7 +136,7 @@ def time_envs() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder of .POMDP files")
-    parser.add_argument("--time-limit", type=float, default=5.0, help="seconds for each solver on each model")
+    parser.add_argument("--time-limit", type=float, default=5.0, help="CPU seconds for each solver on each model")
     args = parser.parse_args()
     files = sorted(args.folder.glob("*.POMDP"))
     if not files:

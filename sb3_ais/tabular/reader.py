@@ -269,7 +269,9 @@ class _Parser:
         key, position, first = statement["entry"].upper(), statement.start(), statement.start("body")
         axes, entries, words = self._axes(key), self.entries[key], statement["slots"].replace(":", " ").split()
         # Some writers put a colon before the value too, which makes its first word look like one more name.
-        if len(words) > 1 and self._ends_in_value(statement, key, words):
+        # Most entries of a large file are single numbers in a long row, which leave no doubt.
+        plain = len(words) == len(axes) and entries.shape[-1] > 2 and _NUMBER.fullmatch(statement["body"].lstrip())
+        if not plain and len(words) > 1 and self._ends_in_value(statement, key, words):
             first -= len(words.pop())
             self.colon_before_rows |= bool(statement["body"])
         if "observations" not in self.seen and (key == "O" or len(words) > len(axes)):
