@@ -7,19 +7,21 @@ import gymnasium as gym
 from sb3_ais._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from sb3_ais.agent import Agent
     from sb3_ais.algorithms.actor_critic import AISActorCritic
     from sb3_ais.algorithms.ppo import AISPPO
     from sb3_ais.networks.extractor import AISFeaturesExtractor
     from sb3_ais.novelty import NoveltyBonus
 
 __version__ = "0.1.0"
-__all__ = ["AISPPO", "AISActorCritic", "AISFeaturesExtractor", "NoveltyBonus"]
+__all__ = ["AISPPO", "AISActorCritic", "AISFeaturesExtractor", "Agent", "NoveltyBonus"]
 __getattr__ = lazy_names(
     __name__,
     {
         "AISPPO": "algorithms.ppo",
         "AISActorCritic": "algorithms.actor_critic",
         "AISFeaturesExtractor": "networks.extractor",
+        "Agent": "agent",
         "NoveltyBonus": "novelty",
     },
 )

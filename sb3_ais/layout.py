@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
+from stable_baselines3.common.preprocessing import is_image_space
 
 #: A ``Dict`` key or ``Tuple`` index; ``None`` for a space that is a single array
 Key: TypeAlias = str | int | None
@@ -20,6 +20,8 @@ ACTION_MASK = "action_mask"
 
 #: One-hot inputs and logits grow with the number of categories; a million already take gigabytes to train.
 MAX_CATEGORIES = 1_000_000
+#: The smallest side that ``NatureCNN``'s kernels fit into. Smaller images go through the dense layer.
+MIN_CNN_SIDE = 36
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Leaf:
     :param counts: Number of categories of each entry, flat; empty unless categorical
     :param first: Lowest category of each entry, flat
     :param n_changing: How many leading entries tell something new about the world from step to step
+    :param channels_last: Whether it is an image with its channels last. SB3 transposes only those made of bytes.
     """
 
     key: Key
@@ -41,6 +44,7 @@ class Leaf:
     counts: np.ndarray
     first: np.ndarray
     n_changing: int
+    channels_last: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,6 +54,20 @@ class Leaf:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """The channels, height and width of an image."""
+        return (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
+
+    @cached_property
+    def holds_bytes(self) -> bool:
+        """Whether SB3 would take it for pixels from 0 to 255."""
+        return is_image_space(self.space)
+
+    def channels_first(self, images: Any) -> Any:
+        """Arrange a batch of images, as a tensor, for a CNN."""
+        return images.permute(0, 3, 1, 2) if self.channels_last else images
 
     @property
     def name(self) -> str:
@@ -70,10 +88,13 @@ class Leaf:
         return values
 
 
-def _make_leaf(key: Key, space: spaces.Space, id_counts: np.ndarray | None, scaled_images: bool) -> Leaf:
+def _make_leaf(
+    key: Key, space: spaces.Space, id_counts: np.ndarray | None, scaled_images: bool, float_images: bool
+) -> Leaf:
     kind: Literal["categorical", "vector", "image"] = "categorical"
     counts: Any
     first: Any = 0
+    channels_last = False
     if isinstance(space, spaces.Discrete):
         counts, first = space.n, space.start
     elif isinstance(space, spaces.MultiDiscrete):
@@ -84,6 +105,10 @@ def _make_leaf(key: Key, space: spaces.Space, id_counts: np.ndarray | None, scal
         counts = id_counts
     elif isinstance(space, spaces.Box):
         counts, kind = [], "image" if is_image_space(space, normalized_image=scaled_images) else "vector"
+        if float_images and len(space.shape) == 3 and not is_image_space(space):
+            channels, height, width = space.shape
+            if min(height, max(channels, width)) >= MIN_CNN_SIDE:
+                kind, channels_last = "image", width < min(channels, MIN_CNN_SIDE)
     else:
         raise ValueError(
             f"Unsupported observation space {space}. Use Box, Discrete, MultiDiscrete, MultiBinary, or one level of "
@@ -98,7 +123,8 @@ def _make_leaf(key: Key, space: spaces.Space, id_counts: np.ndarray | None, scal
     first = np.zeros_like(counts) + np.ravel(first).astype(np.int64)
     # A space may declare that its last entries, such as a mission, stay the same all through an episode.
     n_changing = math.prod(space.shape) - getattr(space, "n_constant", 0)  # type: ignore[arg-type]
-    return Leaf(key, space, kind, counts, first, 0 if key in (PREVIOUS_REWARD, ACTION_MASK) else n_changing)
+    n_changing = 0 if key in (PREVIOUS_REWARD, ACTION_MASK) else n_changing
+    return Leaf(key, space, kind, counts, first, n_changing, channels_last)
 
 
 class Layout:
@@ -108,18 +134,25 @@ class Layout:
     :param space: The observation space
     :param id_counts: For ``Box`` arrays that really hold category ids, the number of categories of each entry
     :param scaled_images: Take every three-dimensional ``Box`` for an image that is already scaled
+    :param float_images: Take one with two sides that a CNN fits into for an image, whatever its dtype and limits
     """
 
     def __init__(
-        self, space: spaces.Space, id_counts: Mapping[Key, np.ndarray] | None = None, scaled_images: bool = False
+        self,
+        space: spaces.Space,
+        id_counts: Mapping[Key, np.ndarray] | None = None,
+        scaled_images: bool = False,
+        float_images: bool = True,
     ):
         self.space = space
         self.leaves = [
-            _make_leaf(key, part, (id_counts or {}).get(key), scaled_images) for key, part in parts_of(space).items()
+            _make_leaf(key, part, (id_counts or {}).get(key), scaled_images, float_images)
+            for key, part in parts_of(space).items()
         ]
-        self._floats = [leaf for leaf in self.leaves if np.dtype(leaf.space.dtype).kind == "f"]
+        # By kind and not by dtype: ``VecNormalize`` hands on floats under a space of integers.
+        self._numbers = [leaf for leaf in self.leaves if leaf.kind != "categorical"]
 
-    def split(self, observation: Any) -> Arrays:
+    def split(self, observation: Any) -> dict[Key, Any]:
         """Key the arrays of an observation."""
         return {leaf.key: leaf.of(observation) for leaf in self.leaves}
 
@@ -129,8 +162,9 @@ class Layout:
 
     def require_finite(self, observation: Any, when: str) -> None:
         """Raise a ``ValueError`` that names the array with a NaN or an infinity, if there is one."""
-        for leaf in self._floats:
-            require_finite(leaf.of(observation), leaf.name, when)
+        for leaf in self._numbers:
+            if (values := np.asarray(leaf.of(observation))).dtype.kind == "f":
+                require_finite(values, leaf.name, when)
 
     def as_batch(self, observation: Any) -> tuple[Arrays, bool]:
         """
@@ -150,15 +184,16 @@ class Layout:
                 raise ValueError(f"There is no {leaf.name}: the model was built for {self.space}.") from error
             shape = leaf.shape
             if array.shape != shape and array.shape[1:] != shape:
-                if array.ndim >= 3:
-                    array = np.ascontiguousarray(maybe_transpose(array, leaf.space))
-                if array.shape != shape and array.shape[1:] != shape:
+                untransposed = array.shape[-3:] == (*shape[1:], *shape[:1]) and array.ndim in (3, 4)
+                if untransposed and (leaf.kind == "image" or leaf.holds_bytes):
+                    array = np.ascontiguousarray(np.moveaxis(array, -1, -3))
+                else:
                     raise ValueError(
                         f"The {leaf.name} has shape {array.shape}; expected {shape}, or a batch of that. "
                         "Wrap the env as it was wrapped in training."
                     )
             batches.add(None if array.shape == shape else len(array))
-            arrays[leaf.key] = array.reshape(-1, *shape)
+            arrays[leaf.key] = array[None] if array.shape == shape else array
         if len(batches) > 1:
             raise ValueError(f"The parts of the observation have different batch sizes: {batches}.")
         return self.split(self.join(arrays)), None not in batches

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_ais._jit import njit
 from sb3_ais.envs.minigrid import find_id_counts
 from sb3_ais.layout import Layout, Leaf
 
@@ -21,7 +21,7 @@ CAP = 10.0
 DECAY = 0.999
 
 
-@njit(cache=True)
+@njit
 def _observe(
     features: np.ndarray, starts: np.ndarray, seen: np.ndarray, counts: np.ndarray, hashes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

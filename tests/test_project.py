@@ -17,7 +17,7 @@ LEVELS = [
     {"envs"},
     {"networks", "novelty"},
     {"algorithms", "AISPPO", "AISActorCritic"},
-    {"zoo", "analysis"},
+    {"zoo", "analysis", "agent", "Agent"},
     {"benchmark", "planning_cli"},
     {"cli"},
     {"__main__"},

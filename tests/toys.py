@@ -1,5 +1,7 @@
 """Tiny envs and helpers that the tests share."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -7,6 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
+#: Tests must pass on any CPU, where the same seed is another run. ``TEST_SEED=7 pytest`` checks their margins.
+SEED = int(os.environ.get("TEST_SEED", "0"))
 BOX = spaces.Box(-1, 1, (3,), np.float32)
 ACTION_SPACES = [
     spaces.Discrete(3),
@@ -124,13 +128,21 @@ class AfterRollout(BaseCallback):
 
 
 def vec(env_class, n_envs, **kwargs):
-    return make_vec_env(lambda: env_class(**kwargs), n_envs, seed=0)
+    return make_vec_env(lambda: env_class(**kwargs), n_envs, seed=SEED)
 
 
 def small(algo, env, policy="MlpLstmPolicy", policy_kwargs=None, **kwargs):
     """A model that is quick to build and train."""
     policy_kwargs = {"lstm_hidden_size": 16, "ais_hidden_size": 16} | (policy_kwargs or {})
-    return algo(policy, env, **{"n_steps": 16, "seed": 0, "policy_kwargs": policy_kwargs} | kwargs)
+    return algo(policy, env, **{"n_steps": 16, "seed": SEED, "policy_kwargs": policy_kwargs} | kwargs)
+
+
+def lively(model):
+    """Give a model weights under which the likeliest action changes often."""
+    generator = th.Generator().manual_seed(0)
+    model.policy.mlp_extractor.policy_net[0].weight.data.normal_(0, 1, generator=generator)
+    model.policy.action_net.weight.data.normal_(0, 0.3, generator=generator)
+    return model
 
 
 def frozen(algo):

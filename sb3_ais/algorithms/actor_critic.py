@@ -85,8 +85,18 @@ class AISActorCritic(AISAlgorithm):
         if self.stop_gradient and not self.ais_coef:
             raise ValueError("With stop_gradient=True and ais_coef=0 nothing would train the memory: change one.")
 
+    @property
+    def learning_rate(self) -> float | Schedule:
+        return vars(self)["learning_rate"]
+
+    @learning_rate.setter
+    def learning_rate(self, value: float | Schedule) -> None:
+        # So that it can be changed on the way, like the other two
+        vars(self)["learning_rate"], self.lr_schedule = value, settings.schedule("learning_rate", value)
+
     def _rates(self) -> list[float]:
-        return [settings.schedule(name, getattr(self, name))(self._current_progress_remaining) for name in RATES]
+        schedules = [self.lr_schedule, *(settings.schedule(name, getattr(self, name)) for name in RATES[1:])]
+        return [schedule(self._current_progress_remaining) for schedule in schedules]
 
     def _setup_model(self) -> None:
         super()._setup_model()

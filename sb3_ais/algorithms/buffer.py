@@ -1,11 +1,12 @@
 """One rollout, stored dense and time-major, and served as minibatches of sequences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_ais.algorithms.endings import Endings
 from sb3_ais.layout import Arrays, Layout
 
 
@@ -43,9 +44,22 @@ class SequenceBuffer:
     :param n_envs: Number of envs
     :param bptt_steps: Length of a sequence
     :param state_dim: Size of a recurrent state
+    :param in_env_units: Converts the policy's choices to SB3's actions
     """
 
-    def __init__(self, layout: Layout, n_steps: int, n_envs: int, bptt_steps: int, state_dim: int):
+    #: Fills ``returns`` and ``advantages`` from the rest; the algorithm sets it
+    fill_targets: Callable[[], None]
+
+    def __init__(
+        self,
+        layout: Layout,
+        n_steps: int,
+        n_envs: int,
+        bptt_steps: int,
+        state_dim: int,
+        in_env_units: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ):
+        self.in_env_units = in_env_units
         self.layout, self.buffer_size, self.n_envs, self.bptt_steps = layout, n_steps, n_envs, bptt_steps
         shape = (n_steps, n_envs)
         # One more step holds the observation that follows the rollout.
@@ -54,50 +68,74 @@ class SequenceBuffer:
         }
         self.states = np.zeros((math.ceil(n_steps / bptt_steps), n_envs, state_dim), np.float32)
         self.episode_starts = np.zeros(shape, bool)
-        self.dones = np.zeros(shape, bool)
+        self.dones, self.truncated = np.zeros((2, *shape), bool)
+        #: Whether the observation that followed the step is known
+        self.followed = np.ones(shape, bool)
         #: The env's rewards, which the reward head predicts
         self.reward_targets = np.zeros(shape, np.float32)
         #: The rewards that the agent maximises: the same, plus whatever callbacks added
         self.rewards = np.zeros(shape, np.float32)
         self.values, self.log_probs, self.returns, self.advantages = np.zeros((4, *shape), np.float32)
-        #: Other per-step arrays, made on first use: the actions, and any action masks
+        #: Q at each step, and the value of what follows one that is truncated or ends the rollout
+        self.action_values, self.bootstraps = np.zeros((2, *shape), np.float32)
+        #: Other per-step arrays, made on first use: the policy's choices, and any action masks
         self.fields: dict[str, np.ndarray] = {}
-        self._terminal: dict[int, Arrays] = {}
-        self.full = False
+        self.reset()
 
     @property
     def observations(self) -> Any:
         return self.layout.join({key: store[:-1] for key, store in self._observations.items()})
 
     @property
+    def choices(self) -> np.ndarray:
+        """The actions as the policy holds them."""
+        return self.fields["choices"]
+
+    @property
     def actions(self) -> np.ndarray:
-        return self.fields["actions"]
+        """The actions as SB3 stores them."""
+        return self.in_env_units(self.choices)
 
     def reset(self) -> None:
-        self._terminal.clear()
+        self._last_rows = np.zeros(0, np.int64)
+        self._last_observations: Arrays = {}
         self.fields.clear()
-        self.full = False
+        self.truncated[:] = False
+        self.pos, self.full = 0, False
 
     def store_observation(self, step: int, observation: Any) -> Arrays:
         """Store what the envs showed before ``step``, and return the stored arrays."""
         stored = {}
         for leaf in self.layout.leaves:
-            stored[leaf.key] = slot = self._observations[leaf.key][step]
-            slot[...] = leaf.of(observation)
+            store, values = self._observations[leaf.key], np.asarray(leaf.of(observation))
+            # ``VecNormalize`` hands on floats under a space of integers.
+            if values.dtype != store.dtype and values.dtype.kind == "f" and leaf.kind != "categorical":
+                store = self._observations[leaf.key] = store.astype(np.result_type(store, values), copy=False)
+            stored[leaf.key] = slot = store[step]
+            if values.size != slot.size:
+                raise ValueError(f"The envs' {leaf.name} has shape {values.shape}; its space makes that {slot.shape}.")
+            slot[...] = values.reshape(slot.shape)
         return stored
+
+    def store_state(self, step: int, state: np.ndarray) -> None:
+        """Store the state before ``step``, if a sequence starts there."""
+        if step % self.bptt_steps == 0:
+            self.states[step // self.bptt_steps] = state
 
     def store_field(self, name: str, step: int, values: np.ndarray) -> None:
         if name not in self.fields:
-            self.fields[name] = np.zeros((self.buffer_size, *values.shape), values.dtype)
+            # Ones, so that a step without masks allows everything
+            self.fields[name] = np.ones((self.buffer_size, *values.shape), values.dtype)
         self.fields[name][step] = values
 
-    def store_terminal(self, step: int, env: int, observation: Any) -> int:
-        """Store an episode's last observation, which the VecEnv's reset has replaced. Return the step's row."""
-        row = step * self.n_envs + env
-        self._terminal[row] = {
-            leaf.key: np.array(leaf.of(observation), leaf.space.dtype) for leaf in self.layout.leaves
-        }
-        return row
+    def store_endings(self, endings: Endings) -> None:
+        """Store the episodes' last observations, which the VecEnv's resets have replaced. The rest must be in."""
+        self.followed[:] = ~self.dones
+        if endings.rows:
+            rows = np.array(endings.rows)
+            around = self.observations_at(rows), self.observations_at(rows + self.n_envs)
+            self._last_rows, self._last_observations = endings.believed(self.truncated.flat[rows], *around)
+            self.followed.flat[self._last_rows] = True
 
     def take(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Pick rows of a per-step array."""
@@ -107,11 +145,13 @@ class SequenceBuffer:
         return {key: self.take(store, rows) for key, store in self._observations.items()}
 
     def next_observations_at(self, rows: np.ndarray) -> Arrays:
-        """What followed the action of each row: at the end of an episode, its last observation."""
+        """What followed the action of each row, all of which must be ``followed``."""
         arrays = self.observations_at(rows + self.n_envs)
-        for index in self.take(self.dones, rows).nonzero()[0]:
-            for key, value in self._terminal[rows[index]].items():
-                arrays[key][index] = value
+        (ends,) = self.take(self.dones, rows).nonzero()
+        if len(ends):
+            places = self._last_rows.searchsorted(rows[ends])
+            for key, values in self._last_observations.items():
+                arrays[key][ends] = values[places]
         return arrays
 
     def successors(self, minibatch: Minibatch) -> tuple[np.ndarray, np.ndarray]:
@@ -147,10 +187,25 @@ class SequenceBuffer:
         terms, discounts = self.rewards + gamma * following, gamma * trace * going_on
         self.returns[:] = discounted_sums(terms[::-1], discounts[::-1])[::-1]
 
+    def compute_returns_and_advantage(self, last_values: Any = None, dones: Any = None) -> None:
+        """
+        Bring the returns and advantages up to date after a change of ``rewards``, as SB3's method does.
+
+        :param last_values: The values of what follows the rollout; by default the critic's
+        :param dones: For which envs nothing follows; by default those whose episode ended
+        """
+        going_on = ~self.dones[-1]
+        if last_values is not None:
+            values = last_values.numpy(force=True) if hasattr(last_values, "numpy") else np.asarray(last_values)
+            self.bootstraps[-1, going_on] = values.ravel()[going_on]
+        if dones is not None:
+            self.bootstraps[-1, going_on & np.asarray(dones, bool)] = 0
+        self.fill_targets()
+
     def minibatches(self, batch_size: int, rng: np.random.Generator) -> Iterator[Minibatch]:
         """Shuffle the sequences and deal them into the fewest minibatches that average ``batch_size`` steps or less."""
         states = self.states.reshape(-1, self.states.shape[2])
-        count = math.ceil(self.buffer_size * self.n_envs / batch_size)
+        count = min(len(states), math.ceil(self.buffer_size * self.n_envs / batch_size))
         for sequences in np.array_split(rng.permutation(len(states)), count):
             chunk, env = np.divmod(sequences, self.n_envs)
             length = min(self.bptt_steps, self.buffer_size - chunk.min() * self.bptt_steps)

@@ -20,15 +20,16 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.buffer import SequenceBuffer
+from sb3_ais.algorithms.return_scale import ReturnScale
+from sb3_ais.envs.masks import masks_of_evaluation
 from sb3_ais.envs.minigrid import find_id_counts, wrap_if_raw
-from sb3_ais.layout import ACTION_MASK, Layout, parts_of
+from sb3_ais.layout import Layout
 from sb3_ais.losses import check_ipm
 from sb3_ais.networks.actions import make_actions
+from sb3_ais.networks.migration import FORMAT_VERSION, upgrade_attributes, upgrade_model
+from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.saving import replace_safely
-
-#: The version of what ``save`` writes. Raise it with any change that needs a migration in ``_setup_model``.
-FORMAT_VERSION = 1
 
 
 class AISModel(OnPolicyAlgorithm):
@@ -73,19 +74,17 @@ class AISModel(OnPolicyAlgorithm):
             )
         if env is not None:
             env = maybe_make_env(env, kwargs["verbose"])
-            make_actions(env.action_space)  # Refuses a space with a message, before SB3 trips over it
+            if isinstance(env.action_space, gym.Space):  # SB3 converts those of the old Gym
+                make_actions(env.action_space)  # Refuses a space with a message, before SB3 trips over it
         super().__init__(policy, env, _init_setup_model=False, **kwargs)
         self.batch_size, self.bptt_steps = batch_size, bptt_steps
         self.normalize_advantage, self.normalize_value = normalize_advantage, normalize_value
         self.ais_coef, self.ais_lambda, self.ipm, self.transition_share = ais_coef, ais_lambda, ipm, transition_share
         self.barrier_coef = barrier_coef
         self._format = {"algorithm": self.algorithm_name, "version": FORMAT_VERSION}
-        self._id_counts = {} if self.env is None else find_id_counts(self.env)
-        self._trained_with_masks = False
+        self._policy_options: dict[str, Any] = {"id_counts": {} if self.env is None else find_id_counts(self.env)}
         self._last_state: Any = None
-        # The discounted sum of each env's rewards, and the running mean of its square
-        self._running_returns: Any = 0.0
-        self._return_square, self._n_rollouts = 0.0, 0
+        self._return_scale = self._advantage_scale = ReturnScale()
         if _init_setup_model:
             self._setup_model()
 
@@ -126,22 +125,24 @@ class AISModel(OnPolicyAlgorithm):
             raise ValueError(f"This file was saved by {self._format['algorithm']}: load it with that class.")
         if self._format["version"] > FORMAT_VERSION:  # type: ignore[operator]
             raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+        upgrade_attributes(self)
         self._check_settings()
         self.set_random_seed(self.seed)
+        self._resume_randomness()
         self.policy = self.policy_class(  # type: ignore[assignment]
             self.observation_space,
             self.action_space,
             self.lr_schedule,
             use_sde=self.use_sde,
             action_values=self.action_values,
-            id_counts=self._id_counts,
+            normaliser=vars(self).pop("_saved_normaliser", None),
+            **self._policy_options,
             **self.policy_kwargs,
         ).to(self.device)
         if self.policy.slow_extractor is not None and self.bptt_steps == 1:
             raise ValueError("ais_target='z' compares neighbouring steps of a sequence: make bptt_steps at least 2.")
-        self.policy.expects_masks = self._trained_with_masks
-        state_dim = sum(self.policy.state_sizes)
-        self.rollout_buffer = SequenceBuffer(self.policy.layout, self.n_steps, self.n_envs, self.bptt_steps, state_dim)
+        shape = self.n_steps, self.n_envs, self.bptt_steps, sum(self.policy.state_sizes)
+        self.rollout_buffer = SequenceBuffer(self.policy.layout, *shape, self.policy.actions.in_env_units)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -150,6 +151,13 @@ class AISModel(OnPolicyAlgorithm):
         # Training has generators of its own, so that a callback that samples cannot change its course.
         self._rng = np.random.default_rng(int(th.randint(2**62, ())) if seed is None else seed)
         self._generator = th.Generator(self.device).manual_seed(int(self._rng.integers(2**62)))
+
+    def _resume_randomness(self) -> None:
+        """Have a loaded model draw what it would have drawn next. Else each load would repeat the first run's noise."""
+        seed, device, rng, generator = vars(self).pop("_saved_randomness", (None,) * 4)
+        if self.seed is not None and (seed, device) == (self.seed, self.device.type):
+            self._rng.bit_generator.state = rng
+            self._generator.set_state(th.tensor(generator))
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
@@ -170,12 +178,14 @@ class AISModel(OnPolicyAlgorithm):
             shared.set_state(before)
 
     @property
-    def predicts_observations(self) -> bool:
-        """Whether training teaches the heads to predict the next observation."""
-        return bool(self.ais_coef) and self.policy.slow_extractor is None
+    def predicts_rewards(self) -> bool:
+        """Whether training has taught the heads to predict the reward."""
+        return bool(self.policy.heads.trained[0])
 
-    def _asks_env_for_masks(self, env: VecEnv) -> bool:
-        return ACTION_MASK not in parts_of(self.observation_space) and env.has_attr("action_masks")
+    @property
+    def predicts_observations(self) -> bool:
+        """Whether training has taught the heads to predict the next observation."""
+        return bool(self.policy.heads.trained[1]) and self.policy.slow_extractor is None
 
     def predict(
         self,
@@ -186,10 +196,12 @@ class AISModel(OnPolicyAlgorithm):
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Act; see ``AISPolicy.predict``."""
+        if action_masks is None and self.policy.expects_masks:
+            action_masks = masks_of_evaluation(observation)
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_generator", "_derived"]
+        return [*super()._excluded_save_params(), "_rng", "_generator", "_derived", "_endings"]
 
     def save(
         self,
@@ -199,6 +211,8 @@ class AISModel(OnPolicyAlgorithm):
     ) -> None:
         """Save as SB3 does. If that fails or is interrupted, a file that was already at ``path`` stays whole."""
         snapshot = copy.copy(self)
+        randomness = self.seed, self.device.type, self._rng.bit_generator.state, self._generator.get_state().numpy()
+        vars(snapshot).update(_saved_randomness=randomness, _saved_normaliser=policy_of(self).normaliser)
         # What was left to us is worked out anew on loading, perhaps for another number of envs.
         for name, (given, settled) in self._derived.items():
             if getattr(self, name) == settled:
@@ -217,4 +231,20 @@ class AISModel(OnPolicyAlgorithm):
             known |= set(inspect.signature(ancestor.__init__).parameters)  # type: ignore[misc]
         if unknown := sorted(set(kwargs) - known):
             raise ValueError(f"{cls.__name__} has no argument {unknown[0]!r}: check its spelling.")
-        return super().load(path, *args, **kwargs)
+        model = super().load(path, *args, **kwargs)
+        upgrade_model(model)
+        return model
+
+
+def policy_of(model: AISModel | AISPolicy) -> AISPolicy:
+    """A model's policy, with the statistics of the env's ``VecNormalize`` unless it was trained on fuller ones."""
+    if isinstance(model, AISPolicy):
+        return model
+    if not isinstance(model, AISModel):
+        raise TypeError(
+            f"Expected a model of sb3_ais or its policy, not {model!r}. Open a file with AISPPO.load(path)."
+        )
+    live = Normaliser.of(model.env)
+    if live.count and live.count >= model.policy.normaliser.count:
+        model.policy.normaliser = live
+    return model.policy

@@ -28,7 +28,8 @@ class AISPPO(AISAlgorithm):
     :param gae_lambda: Trade-off between bias and variance of the advantages
     :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule
     :param clip_range_vf: The same for values, in the units of the reward; None for no limit
-    :param normalize_advantage: Whether to standardise the advantages of each minibatch
+    :param normalize_advantage: Whether to standardise the advantages of each minibatch. The divisor is at least half
+        their deviation over the last rollouts, so that a rare large reward keeps its weight.
     :param ent_coef: Weight of the entropy bonus
     :param vf_coef: Weight of the critic's loss
     :param max_grad_norm: Largest norm of a gradient
@@ -116,5 +117,5 @@ class AISPPO(AISAlgorithm):
         values = batch.values
         if self.clip_range_vf is not None:
             logs["clip_range_vf"] = limit = self.clip_range_vf(self._current_progress_remaining)
-            values = batch.old_values + (values - batch.old_values).clamp(-limit, limit)
+            values = batch.old_values + (values - batch.old_values).clamp(-limit / batch.unit, limit / batch.unit)
         return -surrogate.mean(), F.mse_loss(values, batch.returns)

@@ -1,6 +1,9 @@
 """The rollout loop."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +11,22 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ais.algorithms.buffer import SequenceBuffer, discounted_sums
+from sb3_ais.algorithms.buffer import SequenceBuffer
+from sb3_ais.algorithms.callback_locals import WithRolloutLocals
+from sb3_ais.algorithms.endings import Endings
 from sb3_ais.algorithms.model import AISModel
-from sb3_ais.layout import require_finite
+from sb3_ais.algorithms.return_scale import ReturnScale
+from sb3_ais.algorithms.scoring import Scorer
+from sb3_ais.envs.masks import mask_reader
+from sb3_ais.layout import Arrays, require_finite
 from sb3_ais.networks.acting import make_actor
-
-#: The critic's unit follows the size of the returns over about this many rollouts.
-SCALE_MEMORY = 20
-#: Summaries wait for the critic until there are this many, or the rollout ends.
-SCORING_BLOCK = 4096
+from sb3_ais.networks.normaliser import Normaliser, normalisers_of
 
 
 class RolloutLoop(AISModel):
     """Collects experience. A step runs only the memory and the actor; the rest is computed in large batches."""
+
+    _endings: Endings | None = None
 
     @abstractmethod
     def _fill_targets(self, buffer: SequenceBuffer, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
@@ -29,15 +35,20 @@ class RolloutLoop(AISModel):
     def _setup_learn(
         self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
     ) -> tuple[int, BaseCallback]:
+        self.policy.check_overrides()
         if reset_num_timesteps or self._last_obs is None or self._last_state is None:
             self._last_obs = None
-            self._last_state, self._running_returns = self.policy.initial_state(self.n_envs).cpu().numpy(), 0.0
+            self._last_state = self.policy.initial_state(self.n_envs).cpu().numpy()
+            self._return_scale = replace(self._return_scale, sums=0.0)
         elif len(self._last_state) != self.n_envs:
             raise ValueError(
                 f"The model was saved in the middle of {len(self._last_state)} episodes, and there are now "
                 f"{self.n_envs} envs: load it with force_reset=True."
             )
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        total_timesteps, callback = super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, *args, **kwargs
+        )
+        return total_timesteps, WithRolloutLocals(callback)
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self.device)
@@ -48,17 +59,21 @@ class RolloutLoop(AISModel):
         """Fill the buffer. Return False if a callback stopped the training."""
         policy, buffer, layout = self.policy, rollout_buffer, self.policy.layout
         policy.set_training_mode(False)
-        if buffer.full:
-            # Only now, so that the last update saw the inputs just as the actor did.
-            for rows in buffer.blocks():
-                policy.observe(policy.tensors(buffer.observations_at(rows)))
+        # Only now, so that the last update saw the inputs just as the actor did. Numbers that have no statistics yet
+        # are hidden from the first rollout, which would else depend on their units.
+        statistics = policy.input_statistics()
+        blind = any(part.blank for part in statistics)
+        for part in statistics:
+            part.settle()
         buffer.reset()
         callback.on_rollout_start()
-        ask_for_masks = self._asks_env_for_masks(env)
-        if ask_for_masks:
-            self._trained_with_masks = policy.expects_masks = True
+        if self._endings is None or self._endings.venv is not env:
+            self._endings = Endings(layout, env)
+        endings, read_masks = self._endings, self._mask_reader(env)
+        endings.clear()
+        reward_scaler = next((wrapper for wrapper in normalisers_of(env) if wrapper.norm_reward), None)
         layout.require_finite(self._last_obs, "after a reset")
-        actor, scorer = make_actor(policy, self._rng, self._generator), _Scorer(self, buffer)
+        actor, scorer = make_actor(policy, self._rng, self._generator), Scorer(policy, buffer)
 
         for n_steps in range(n_rollout_steps):
             if self.use_sde and (n_steps == 0 or (self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0)):
@@ -66,111 +81,76 @@ class RolloutLoop(AISModel):
                     policy.reset_noise(env.num_envs)
             arrays = buffer.store_observation(n_steps, self._last_obs)
             buffer.episode_starts[n_steps] = self._last_episode_starts
-            if n_steps % buffer.bptt_steps == 0:
-                buffer.states[n_steps // buffer.bptt_steps] = self._last_state
-            masks = policy.masks_for(arrays, env.env_method("action_masks") if ask_for_masks else None, env.num_envs)
+            buffer.store_state(n_steps, self._last_state)
+            masks = read_masks(arrays)
             if masks is not None:
                 buffer.store_field("action_masks", n_steps, masks)
-            actions, summary, state = actor(arrays, self._last_state, masks)
-            buffer.store_field("actions", n_steps, actions)
-            clipped_actions = policy.actions.to_env(actions)
+            choices, summary, state = actor(arrays, self._last_state, masks)
+            buffer.store_field("choices", n_steps, choices)
+            clipped_actions = policy.actions.to_env(choices)
 
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
             layout.require_finite(new_obs, "after a step")
             # Before callbacks run, so that a training-only bonus changes the returns and nothing else.
-            buffer.reward_targets[n_steps] = rewards
+            buffer.reward_targets[n_steps] = rewards if reward_scaler is None else reward_scaler.old_reward
             callback.update_locals(locals())
             going_on = callback.on_step()
-            buffer.rewards[n_steps], buffer.dones[n_steps] = rewards, dones
+            buffer.rewards[n_steps], buffer.dones[n_steps], buffer.pos = rewards, dones, n_steps + 1
             self._update_info_buffer(infos, dones)
 
-            scorer.add_step(summary)
-            if np.count_nonzero(dones):
-                for index in dones.nonzero()[0].tolist():
-                    terminal = infos[index].get("terminal_observation")
-                    if terminal is None:
-                        raise ValueError("The VecEnv ended an episode without giving info['terminal_observation'].")
-                    layout.require_finite(terminal, "at the end of an episode")
-                    row = buffer.store_terminal(n_steps, index, terminal)
-                    if infos[index].get("TimeLimit.truncated"):
-                        scorer.add_cut(row, state[index])
-                state[buffer.dones[n_steps]] = 0
+            for index in buffer.dones[n_steps].nonzero()[0].tolist():
+                endings.add(n_steps * env.num_envs + index, infos[index].get("terminal_observation"))
+                buffer.truncated[n_steps, index] = infos[index].get("TimeLimit.truncated", False)
+            scorer.add_step(summary, state)
             self._last_obs, self._last_episode_starts, self._last_state = new_obs, dones, state
             if not going_on:
                 return False
 
         require_finite(buffer.reward_targets, "reward", "after a step")
-        require_finite(buffer.rewards, "reward", "after a callback changed it")
         buffer.store_observation(n_rollout_steps, self._last_obs)
-        for index in np.flatnonzero(~buffer.dones[-1]).tolist():
-            scorer.add_cut((n_rollout_steps - 1) * env.num_envs + index, self._last_state[index])
-        action_values, bootstraps = scorer.finish()
-        growth = self._rescale_values(buffer)
-        buffer.values *= growth
-        self._fill_targets(buffer, growth * action_values, growth * bootstraps)
+        buffer.store_endings(endings)
+        for rows in buffer.blocks() if statistics else ():
+            policy.observe(policy.tensors(buffer.observations_at(rows)))
+        if blind:
+            for part in statistics:
+                part.settle()
+            scorer = Scorer(policy, buffer)
+            self._last_state = scorer.replay()
+        scorer.bootstrap()
+        policy.normaliser = Normaliser.of(env)
+        buffer.fill_targets = partial(self._rescale_and_fill, buffer, self._return_scale)
+        buffer.fill_targets()
         buffer.full = True
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
 
-    def _rescale_values(self, buffer: SequenceBuffer) -> float:
-        """Set the critic's unit to the typical size of a discounted sum of rewards. Return the factor of the change."""
-        if not self.normalize_value:
-            return 1.0
-        sums = discounted_sums(buffer.rewards, self.gamma * ~buffer.episode_starts, self._running_returns)
-        self._running_returns = sums[-1].copy()
-        self._n_rollouts += 1
-        self._return_square += (np.square(sums).mean() - self._return_square) / min(self._n_rollouts, SCALE_MEMORY)
-        if self._return_square < 1e-60:
-            return 1.0
-        before = self.policy.value_scale.item()
-        return self.policy.value_scale.fill_(self._return_square**0.5).item() / before
+    def _mask_reader(self, env: VecEnv) -> Callable[[Arrays], np.ndarray | None]:
+        """A function from observations to the masks to obey. It notes if later callers will have to pass some."""
+        policy, ask = self.policy, mask_reader(env)
+        if ask is None:
+            policy.expects_masks = False
+            return policy.masks_in
+        needed = policy.expects_masks
 
+        def read(arrays: Arrays) -> np.ndarray | None:
+            nonlocal needed
+            masks = policy.masks_for(arrays, ask(), env.num_envs)
+            if not needed and masks is not None and not np.array_equal(masks, policy.masks_in(arrays)):
+                needed = policy.expects_masks = True
+            return masks
 
-class _Scorer:
-    """Fills in a rollout's values and log-probabilities, many steps at a time."""
+        return read
 
-    def __init__(self, model: RolloutLoop, buffer: SequenceBuffer):
-        self.model, self.buffer = model, buffer
-        self.summaries: list[Any] = []
-        self.done = 0
-        self.cuts: dict[int, np.ndarray] = {}
-        self.action_values, self.bootstraps = np.zeros((2, *buffer.values.shape), np.float32)
-
-    def add_step(self, summary: Any) -> None:
-        self.summaries.append(summary)
-        if len(self.summaries) * self.buffer.n_envs >= SCORING_BLOCK:
-            self._score()
-
-    def add_cut(self, row: int, state: np.ndarray) -> None:
-        """Note a step after which the episode went on, or could have, and the state that followed it."""
-        self.cuts[row] = state.copy()
-
-    @th.no_grad()
-    def _score(self) -> None:
-        policy, buffer = self.model.policy, self.buffer
-        steps = slice(self.done, self.done + len(self.summaries))
-        fields = {name: self.model._tensor(field[steps]).flatten(0, 1) for name, field in buffer.fields.items()}
-        z, critic = (self.model._tensor(np.concatenate(parts)) for parts in zip(*self.summaries, strict=True))
-        log_probs = policy.score(z, fields["actions"], fields.get("action_masks")).log_prob
-        values, action_values = policy.appraise(critic, policy.actions.encode(fields["actions"]))
-        for store, result in (
-            (buffer.log_probs, log_probs),
-            (buffer.values, values),
-            (self.action_values, action_values),
-        ):
-            store[steps] = result.view(-1, buffer.n_envs).cpu().numpy()
-        self.summaries, self.done = [], steps.stop
-
-    @th.no_grad()
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return Q at every step, and the value of what followed each cut."""
-        policy = self.model.policy
-        if self.summaries:
-            self._score()
-        for rows in self.buffer.blocks(np.array(list(self.cuts), np.int64)):
-            following = policy.tensors(self.buffer.next_observations_at(rows))
-            summary, _ = policy.step(following, self.model._tensor(np.stack([self.cuts[row] for row in rows])))
-            self.bootstraps.flat[rows] = policy.appraise(summary.critic)[0].cpu().numpy()
-        return self.action_values, self.bootstraps
+    def _rescale_and_fill(self, buffer: SequenceBuffer, scale_before: ReturnScale) -> None:
+        """Set the critic's unit to the typical size of a return, and fill the returns and advantages."""
+        require_finite(buffer.rewards, "reward", "after a callback changed it")
+        if self.normalize_value:
+            self._return_scale = scale_before.after(buffer.rewards, self.gamma * ~buffer.episode_starts)
+            if self._return_scale.square:
+                before = self.policy.value_scale.item()
+                growth = self.policy.value_scale.fill_(self._return_scale.lasting).item() / before
+                for estimates in (buffer.values, buffer.action_values, buffer.bootstraps):
+                    estimates *= np.float64(growth)
+        self._fill_targets(buffer, buffer.action_values, buffer.bootstraps)

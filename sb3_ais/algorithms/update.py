@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import explained_variance, polyak_update
 from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.buffer import Minibatch
 from sb3_ais.algorithms.rollout import RolloutLoop
+from sb3_ais.networks.actions import BoxActions
 from sb3_ais.networks.agent import Summary
 from sb3_ais.networks.descent import Descent
 from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
@@ -21,10 +22,17 @@ from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
 DEFAULT_TIMESTEPS = 200_000
 #: With ``ais_target="z"``, the share of the way to the extractor that its slow copy moves before each update
 SLOW_RATE = 0.05
+#: A minibatch's advantages are divided by at least this share of their deviation over the last rollouts. Else those that
+#: happen to lack a rare large reward would be blown up to the size of those that hold it, and outvote them.
+LEAST_SPREAD = 0.5
 
 
 class Evaluation(NamedTuple):
-    """A minibatch as the current networks see it, beside what the rollout recorded. Each is (batch,)."""
+    """
+    A minibatch as the current networks see it, beside what the rollout recorded. Each tensor is (batch,).
+
+    Values and returns are in units of ``unit`` rewards, so that their squares fit a float32 at any scale.
+    """
 
     log_probs: th.Tensor
     values: th.Tensor
@@ -33,6 +41,7 @@ class Evaluation(NamedTuple):
     old_values: th.Tensor
     returns: th.Tensor
     advantages: th.Tensor
+    unit: float
 
 
 class AISAlgorithm(RolloutLoop):
@@ -44,7 +53,7 @@ class AISAlgorithm(RolloutLoop):
 
     @abstractmethod
     def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
-        """Return the actor's loss and the critic's, the latter in squared rewards. Add other figures to ``logs``."""
+        """Return the actor's loss and the critic's. Add other figures to ``logs``."""
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # The last rollout overshoots the budget, which would turn a linear schedule negative.
@@ -76,6 +85,8 @@ class AISAlgorithm(RolloutLoop):
         policy, buffer = self.policy, self.rollout_buffer
         policy.set_training_mode(True)
         self._update_schedules()
+        advantages = buffer.advantages / np.float64(policy.value_scale.item())
+        self._advantage_scale = self._advantage_scale.after_single_terms(advantages - advantages.mean())
         if self.ais_coef:
             self._follow_targets()
         history: dict[str, list[float]] = defaultdict(list)
@@ -86,25 +97,29 @@ class AISAlgorithm(RolloutLoop):
                 history["approx_kl"] = []
                 if not self._run_epoch(descend, history):
                     break
+        for head, name in enumerate(("ais_reward_loss", "ais_transition_loss")):
+            if name in history:
+                policy.heads.trained[head] = 1
         history["loss"] = history["loss"][-1:]
         for name, values in history.items():
             self.logger.record(f"train/{name}", float(np.mean(values)))
-        self.logger.record(
-            "train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel())
-        )
-        if hasattr(policy, "log_std"):
-            self.logger.record("train/std", policy.log_std.exp().mean().item())
+        values_and_returns = (array.ravel().astype(np.float64) for array in (buffer.values, buffer.returns))
+        self.logger.record("train/explained_variance", explained_variance(*values_and_returns))
+        if isinstance(policy.actions, BoxActions):
+            std = policy.log_std.exp().numpy(force=True) * (1.0 if policy.squash_output else policy.actions.radius)
+            self.logger.record("train/std", float(std.mean()))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _follow_targets(self) -> None:
         """Bring the scales of what the heads predict, and any slow extractor, up to date."""
         policy, buffer = self.policy, self.rollout_buffer
-        for rows in buffer.blocks():
-            policy.heads.reward_standardiser.update(self._tensor(buffer.take(buffer.reward_targets, rows))[:, None])
-            if policy.slow_extractor is None:
-                policy.heads.observe(policy.tensors(buffer.next_observations_at(rows)))
+        policy.heads.reward_standardiser.update(th.as_tensor(buffer.reward_targets))
         if policy.slow_extractor is not None:
             polyak_update(policy.features_extractor.parameters(), policy.slow_extractor.parameters(), SLOW_RATE)
+        elif self.ais_lambda < 1 and policy.heads.keeps_statistics:
+            for rows in buffer.blocks(np.flatnonzero(buffer.followed)):
+                policy.heads.observe(policy.tensors(buffer.next_observations_at(rows)))
+        policy.heads.settle()
 
     def _run_epoch(self, descend: Descent, history: dict[str, list[float]]) -> bool:
         """Pass once over the rollout. Return False if the policy has moved past ``target_kl``."""
@@ -124,7 +139,7 @@ class AISAlgorithm(RolloutLoop):
         def take(array: np.ndarray) -> th.Tensor:
             return self._tensor(buffer.take(array, rows))
 
-        actions = take(buffer.actions)
+        actions = take(buffer.choices)
         codes = policy.actions.encode(actions)
         starts = take(buffer.episode_starts).view(minibatch.rows.shape)
         sequences = policy.tensors(buffer.observations_at(rows)), codes, self._tensor(minibatch.states), starts
@@ -138,23 +153,28 @@ class AISAlgorithm(RolloutLoop):
             z, critic = z.detach(), critic.detach() if policy.critic_layout == "trains" else critic
         masks = take(buffer.fields["action_masks"]) if "action_masks" in buffer.fields else None
         score = policy.score(z, actions, masks)
+        value_scale = policy.value_scale.item()
+        unit = value_scale * self._return_scale.present / self._return_scale.lasting
         advantages = buffer.take(buffer.advantages, rows)
-        if self.normalize_advantage and len(rows) > 1:
-            advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8 * policy.value_scale.item())
+        if self.normalize_advantage:
+            advantages = self._standardised(advantages / np.float64(value_scale))
+        values, action_values = policy.appraise(critic, codes)
         batch = Evaluation(
             score.log_prob,
-            *policy.appraise(critic, codes),
+            scaled := values / unit,
+            scaled if action_values is values else action_values / unit,
             take(buffer.log_probs),
-            take(buffer.values),
-            take(buffer.returns),
-            self._tensor(advantages),
+            self._tensor(buffer.take(buffer.values, rows) / np.float32(unit)),
+            self._tensor(buffer.take(buffer.returns, rows) / np.float32(unit)),
+            self._tensor(advantages.astype(np.float32)),
+            unit,
         )
         log_ratio = (score.log_prob.detach() - batch.old_log_probs).cpu().numpy()
         logs = {"approx_kl": float((np.expm1(log_ratio) - log_ratio).mean())}
         actor_loss, critic_loss = self._objective(batch, logs)
         terms = {
             "policy_gradient_loss": (1.0, actor_loss),
-            "value_loss": (self.vf_coef / policy.value_scale.item() ** 2, critic_loss),
+            "value_loss": (self.vf_coef, critic_loss),
             "entropy_loss": (self.ent_coef, -score.entropy.mean()),
         }
         if self.barrier_coef:
@@ -162,12 +182,20 @@ class AISAlgorithm(RolloutLoop):
         if self.ais_coef:
             terms |= self._ais_terms(th.cat([summary.z, codes], 1), rows, minibatch, sequences)
         logs |= {name: term.item() for name, (_, term) in terms.items()}
+        logs["value_loss"] *= unit**2
         loss = actor_loss
         for weight, term in list(terms.values())[1:]:
             if weight:
                 loss = loss.add(term, alpha=weight)
         logs["loss"] = loss.item()
         return loss, logs
+
+    def _standardised(self, advantages: np.ndarray) -> np.ndarray:
+        """Standardise advantages that are in the critic's unit. A single one can only be scaled."""
+        least = LEAST_SPREAD * self._advantage_scale.lasting
+        if len(advantages) == 1:
+            return advantages / max(abs(advantages[0]), least)
+        return (advantages - advantages.mean()) / (max(advantages.std(ddof=1), least) + 1e-8)
 
     def _sample(self, count: int) -> np.ndarray:
         """Choose among transitions. Every step has one, so a sample will do; rewards can be rare, and all are used."""
@@ -180,10 +208,17 @@ class AISAlgorithm(RolloutLoop):
     ) -> dict[str, tuple[float, th.Tensor]]:
         """The terms of the AIS loss, each with its weight. ``sequences`` is what the policy unrolled."""
         policy, buffer = self.policy, self.rollout_buffer
-        reward_loss = policy.heads.reward_loss(inputs, self._tensor(buffer.take(buffer.reward_targets, rows)))
-        terms = {"ais_reward_loss": (self.ais_coef * self.ais_lambda, reward_loss)}
+        terms = {}
+        if self.ais_lambda > 0:
+            reward_loss = policy.heads.reward_loss(inputs, self._tensor(buffer.take(buffer.reward_targets, rows)))
+            terms["ais_reward_loss"] = self.ais_coef * self.ais_lambda, reward_loss
+        if self.ais_lambda == 1 or not policy.heads.laws:
+            return terms
         if policy.slow_extractor is None:
-            sample = self._sample(len(rows))
+            (known,) = buffer.take(buffer.followed, rows).nonzero()
+            if not len(known):
+                return terms
+            sample = known[self._sample(len(known))]
             following = policy.tensors(buffer.next_observations_at(rows[sample]))
         else:
             pairs = np.column_stack(buffer.successors(minibatch))

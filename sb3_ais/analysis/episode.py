@@ -33,8 +33,9 @@ def _play(model: AISModel, env: gym.Env, seed: int) -> Iterator[Moment]:
     observation, _ = env.reset(seed=seed)
     state, done = None, False
     while not done:
-        action, _ = model.predict(observation, state, np.array([state is None]))
-        insight = inspect(model, observation, state, action=action)
+        masks = env.get_wrapper_attr("action_masks")() if model.policy.expects_masks else None
+        action, _ = model.predict(observation, state, np.array([state is None]), action_masks=masks)
+        insight = inspect(model, observation, state, action=action, action_masks=masks)
         observation, _, terminated, truncated, _ = env.step(action)
         state, done = insight.state, terminated or truncated
         yield Moment(insight, observation, game.get_frame(tile_size=TILE))  # type: ignore[attr-defined]
@@ -64,7 +65,10 @@ def draw_predictions(
     :param n_columns: How many steps to show, evenly spaced
     """
     if not model.predicts_observations:
-        raise ValueError("This agent has ais_coef=0 or ais_target='z', so it has not learnt to predict views.")
+        raise ValueError(
+            "This agent was not trained to predict views: that takes learn() with ais_coef above 0, ais_lambda below 1 "
+            "and no ais_target='z'."
+        )
     moments = list(_play(model, env, seed))
     steps = np.unique(np.linspace(0, len(moments) - 1, n_columns).round().astype(int))
     space: Any = model.observation_space

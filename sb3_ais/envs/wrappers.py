@@ -52,17 +52,25 @@ class MaskInObservation(_ExtraKey):
 
     Then callers that pass no masks to ``predict``, such as ``EvalCallback`` and the zoo, are masked too.
 
-    :param env: An env with a discrete action space and an ``action_masks`` method
+    :param env: An env with a discrete action space and ``action_masks``, a method or an array
     """
+
+    #: Tells training that it need not ask for them
+    masks_in_observation = True
 
     def __init__(self, env: gym.Env):
         if not env.has_wrapper_attr("action_masks"):
             raise ValueError(f"MaskInObservation needs an env with an action_masks() method, and {env} has none.")
         per_entry = 2 if isinstance(env.action_space, spaces.MultiBinary) else 1
-        super().__init__(env, ACTION_MASK, spaces.MultiBinary(per_entry * int(spaces.flatdim(env.action_space))))
+        self._width = per_entry * int(spaces.flatdim(env.action_space))
+        super().__init__(env, ACTION_MASK, spaces.MultiBinary(self._width))
 
     def _mask(self) -> np.ndarray:
-        return np.asarray(self.env.get_wrapper_attr("action_masks")(), dtype=bool).astype(np.int8).ravel()
+        masks = self.env.get_wrapper_attr("action_masks")
+        masks = masks() if callable(masks) else masks
+        if masks is None:
+            return np.ones(self._width, np.int8)
+        return np.asarray(masks, dtype=bool).astype(np.int8).ravel()
 
     def reset(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -75,4 +83,6 @@ class MaskInObservation(_ExtraKey):
 
 def adapt(env: gym.Env) -> gym.Env:
     """Apply what the zoo needs for an env with no entry: ``MaskInObservation`` and ``MiniGridWrapper``, if they fit."""
-    return MaskInObservation(env) if env.has_wrapper_attr("action_masks") else wrap_if_raw(env)
+    masked = env.has_wrapper_attr("action_masks") and not isinstance(env.action_space, spaces.Box)
+    shown = ACTION_MASK in parts_of(env.observation_space)
+    return MaskInObservation(env) if masked and not shown else wrap_if_raw(env)

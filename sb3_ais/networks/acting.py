@@ -10,12 +10,14 @@ import torch as th
 from sb3_ais.layout import Arrays
 from sb3_ais.networks import fast
 from sb3_ais.networks.actions import BoxActions, DiscreteActions, MultiDiscreteActions
-from sb3_ais.networks.agent import AISNetworks
+from sb3_ais.networks.agent import OPEN_METHODS, AISNetworks
 from sb3_ais.networks.encoders import ObservationEncoder
-from sb3_ais.networks.extractor import NORM_EPSILON
+from sb3_ais.networks.extractor import NORM_EPSILON, AISFeaturesExtractor
 from sb3_ais.networks.kernels.dense import IDENTITY, linear_forward, lstm_forward
+from sb3_ais.networks.kernels.moments import standardise
 from sb3_ais.networks.kernels.rows import norm_relu, normalise
 from sb3_ais.networks.memory import LSTMMemory
+from sb3_ais.networks.runtime import has_hooks
 
 #: The actions, what the actor and the critic knew, and the next state
 Step: TypeAlias = tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]
@@ -51,6 +53,9 @@ class CompiledStep:
         ais = policy.features_extractor
         return (
             fast.suits(policy.value_scale, ais.memory.output_dim)
+            and not any(policy.overrides(name) for name in OPEN_METHODS)
+            and not any(has_hooks(module) for module in policy.modules())
+            and type(ais) is AISFeaturesExtractor
             and type(ais.encoder) is ObservationEncoder
             and all(leaf.kind != "image" for leaf in policy.layout.leaves)
             and type(ais.memory) is LSTMMemory
@@ -67,7 +72,7 @@ class CompiledStep:
         self.numeric = [leaf.key for leaf in encoder.numeric]
         self.weight, self.bias = fast.arrays(encoder.weight if self.numeric else encoder.bias, encoder.bias)
         scaler = encoder.standardiser
-        self.scaler = scaler and (*fast.arrays(scaler.mean, scaler.gain), np.float32(scaler.clip))
+        self.scaler = scaler and (*fast.arrays(scaler.mean, scaler.gain), scaler.clip)
         self.tables: Any = [(table.leaf.key, table.add_rows, *fast.arrays(table.table)) for table in encoder.tables]
         self.norm = (*fast.arrays(encoder.norm.weight, encoder.norm.bias), encoder.norm.eps)
         extractors: Any = [policy.features_extractor, *([policy.critic_extractor] if policy.state_sizes[1] else [])]
@@ -76,16 +81,14 @@ class CompiledStep:
         self.layers = [(*fast.arrays(w, b), kind) for w, b, kind in fast.mlp_layers(policy.actor_modules()) or ()]
         self.box = policy.actions if isinstance(policy.actions, BoxActions) else None
         if self.box:
-            self.std, self.gain = fast.arrays(policy.log_std.exp(), self.box.gain)
+            (self.std,) = fast.arrays(policy.log_std.exp())
         elif isinstance(policy.actions, MultiDiscreteActions):
             self.columns = policy.actions.columns.numpy()
 
     def _encode(self, arrays: Arrays, n_envs: int) -> np.ndarray:
         if self.numeric:
-            numbers = np.concatenate([arrays[key].reshape(n_envs, -1) for key in self.numeric], 1, dtype=np.float32)
-            if self.scaler:
-                mean, gain, clip = self.scaler
-                numbers = np.minimum(np.maximum((numbers - mean) * gain, -clip), clip)
+            numbers = np.concatenate([arrays[key].reshape(n_envs, -1) for key in self.numeric], 1, dtype=np.float64)
+            numbers = standardise(numbers, *self.scaler) if self.scaler else numbers.astype(np.float32)
             total = linear_forward(numbers, self.weight, self.bias, IDENTITY)
         else:
             total = self.bias[None].repeat(n_envs, 0)
@@ -115,7 +118,7 @@ class CompiledStep:
             outputs = linear_forward(outputs, *layer)
         if self.box:
             actions = outputs + self.std * self.rng.standard_normal(outputs.shape, np.float32)
-            after[:, start:] = np.minimum(np.maximum((actions - self.box.centre) * self.gain, -1), 1)
+            after[:, start:] = np.minimum(np.maximum(actions * self.box.gain + self.box.shift, -1), 1)
         else:
             noisy = outputs + self.rng.gumbel(size=outputs.shape)
             if masks is not None:

@@ -1,5 +1,6 @@
 """Each kind of action space: how its actions enter a network, reach the env, and are drawn when discrete."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -8,10 +9,13 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
+from sb3_ais.layout import require_finite
 from sb3_ais.networks.one_hot import OneHot
 
 #: The logit of a masked action. It is finite, so that its probability times its logarithm is 0 and not NaN.
 MASKED = -1e30
+#: Gymnasium's envs often write "no limit" as the largest number of their dtype.
+NO_LIMIT = 1e30
 
 
 class Score(NamedTuple):
@@ -41,8 +45,19 @@ class Score(NamedTuple):
 class Actions(nn.Module, ABC):
     """Actions as the policy holds them: (batch,) indices from 0 for ``Discrete``, else (batch, entries)."""
 
+    space: spaces.Space
     #: Size of the code of an action
     width: int
+    #: What a log-density loses from the policy's own units to the env's
+    log_volume = 0.0
+
+    def in_env_units(self, actions: Any) -> Any:
+        """Convert an array or tensor of actions to what an SB3 policy would return: not yet clipped, nor unsquashed."""
+        return actions
+
+    def in_own_units(self, actions: Any) -> Any:
+        """Undo ``in_env_units``."""
+        return actions
 
     @abstractmethod
     def encode(self, actions: th.Tensor) -> th.Tensor:
@@ -53,59 +68,102 @@ class Actions(nn.Module, ABC):
         """Convert an array, or a tensor, of actions to what the env takes."""
 
     @abstractmethod
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
+    def from_env(self, actions: th.Tensor) -> th.Tensor:
         """Undo ``to_env``."""
+
+    def read(self, actions: Any) -> th.Tensor:
+        """Check what a user passed as actions of the env, one or a batch, and convert it."""
+        array, shape = np.array(actions), self.space.shape
+        assert shape is not None
+        if array.dtype.kind not in "biuf" or not array.size or array.size % math.prod(shape):
+            raise ValueError(f"The action {array.tolist()!r} does not fit the action space {self.space}.")
+        require_finite(array, "action", "that was passed")
+        return self.from_env(th.as_tensor(array.reshape(-1, *shape)))
+
+
+def _like(actions: Any, values: np.ndarray) -> Any:
+    return th.as_tensor(values, device=actions.device) if isinstance(actions, th.Tensor) else values
+
+
+def _as_dtype(actions: Any, dtype: Any) -> Any:
+    if isinstance(actions, th.Tensor):
+        return actions.to(getattr(th, np.dtype(dtype).name))
+    return actions.astype(dtype, copy=False)
 
 
 class BoxActions(Actions):
     """
-    Continuous actions.
+    Continuous actions. The policy's -1 and 1 are the limits of the space, so its units make no difference.
 
     :param space: The space
-    :param squashed: Whether the policy's actions lie in [-1, 1], to be stretched over the space
+    :param squashed: Whether the policy's actions have gone through a tanh
     """
 
-    shift: th.Tensor
-    gain: th.Tensor
+    space: spaces.Box
 
     def __init__(self, space: spaces.Box, squashed: bool):
         super().__init__()
         if not space.is_bounded():
             raise ValueError(f"The action space {space} is unbounded: give it finite limits.")
         self.space, self.squashed, self.width = space, squashed, space.low.size
-        self.low, self.high = space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32)
-        self.centre, self.radius = (self.high + self.low) / 2, (self.high - self.low) / 2
-        self.register_buffer("shift", th.as_tensor(self.centre), persistent=False)
-        self.register_buffer("gain", th.as_tensor(1 / np.where(self.radius > 0, self.radius, 1)), persistent=False)
+        self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        self.use_units(of_range=True)
+
+    def use_units(self, of_range: bool) -> None:
+        """Have the policy act in units of the range, or in the env's own."""
+        middle, half = self.low / 2 + self.high / 2, self.high / 2 - self.low / 2
+        half = np.where(half > 0, half, 1.0)
+        dtype: Any = self.space.dtype
+        largest = np.iinfo(dtype).max if dtype.kind in "iu" and dtype.itemsize >= 4 else NO_LIMIT
+        self.centre, self.radius = np.zeros(self.width), np.ones(self.width)
+        if of_range or self.squashed:
+            limited = np.maximum(-self.low, self.high) < largest
+            self.centre = middle = np.where(limited, middle, self.centre.clip(self.low, self.high))
+            self.radius = half = np.where(limited, half, 1.0)
+        self.log_volume = 0.0 if self.squashed else float(np.log(self.radius).sum())
+        #: The code of an action is ``action * gain + shift``, its place in the range
+        self.gain, self.shift = np.array([self.radius / half, (self.centre - middle) / half], np.float32)
 
     def encode(self, actions: th.Tensor) -> th.Tensor:
         actions = actions.reshape(-1, self.width)
-        return actions if self.squashed else ((actions - self.shift) * self.gain).clamp(-1, 1)
+        return (actions * _like(actions, self.gain) + _like(actions, self.shift)).clamp(-1, 1)
+
+    def _stretch(self, actions: Any) -> Any:
+        return _like(actions, self.centre) + _like(actions, self.radius) * actions
+
+    def in_env_units(self, actions: Any) -> Any:
+        if self.squashed:
+            return actions
+        return _as_dtype(self._stretch(actions), np.float64 if self.space.dtype == np.float64 else np.float32)
+
+    def in_own_units(self, actions: Any) -> Any:
+        return actions if self.squashed else self.from_env(actions)
 
     def to_env(self, actions: Any) -> Any:
-        convert: Any = th.as_tensor if isinstance(actions, th.Tensor) else np.asarray
-        if self.squashed:
-            actions = convert(self.centre) + convert(self.radius) * actions
-        return actions.clip(convert(self.low), convert(self.high)).reshape(-1, *self.space.shape)
+        # The limits are exact in the space's dtype, so rounding to it cannot pass them.
+        actions = self._stretch(actions).clip(_like(actions, self.low), _like(actions, self.high))
+        dtype: Any = self.space.dtype
+        return _as_dtype(actions if dtype.kind == "f" else actions.round(), dtype).reshape(-1, *self.space.shape)
 
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        actions = actions.reshape(-1, self.width).astype(np.float32)
-        return (actions - self.centre) / np.where(self.radius > 0, self.radius, 1) if self.squashed else actions
+    def from_env(self, actions: th.Tensor) -> th.Tensor:
+        actions = actions.reshape(-1, self.width).double()
+        return ((actions - _like(actions, self.centre)) / _like(actions, self.radius)).float()
 
 
 class DiscreteActions(Actions):
     """
     One choice among ``n``. Subclasses make several at once; all take masks in sb3-contrib's layout.
 
+    :param space: The space
     :param counts: Number of options of each choice
     :param first: The env's name for the first option of each
-    :param shape: Shape of one action in the env
     """
 
-    def __init__(self, counts: np.ndarray, first: np.ndarray, shape: tuple[int, ...]):
+    def __init__(self, space: spaces.Space, counts: np.ndarray, first: np.ndarray):
         super().__init__()
-        self.counts, self.shape = counts, shape
-        self.first = first.reshape(shape) if first.any() else None
+        assert space.shape is not None
+        self.space, self.counts, self.shape = space, counts, space.shape
+        self.first = first.reshape(self.shape).astype(np.int64) if first.any() else None
         self.one_hot = OneHot(counts)
         self.width = self.one_hot.width
 
@@ -113,29 +171,31 @@ class DiscreteActions(Actions):
         return self.one_hot(actions)
 
     def to_env(self, actions: Any) -> Any:
-        if self.first is None:
-            return actions
-        return actions + (th.as_tensor(self.first) if isinstance(actions, th.Tensor) else self.first)
+        return _as_dtype(actions if self.first is None else actions + _like(actions, self.first), self.space.dtype)
 
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        indices = actions.reshape(-1, *self.shape) - (0 if self.first is None else self.first)
-        indices = indices.reshape(len(indices), -1).astype(np.int64)
-        if ((indices < 0) | (indices >= self.counts)).any():
-            raise ValueError(f"The action {actions.tolist()} is outside the action space.")
-        return indices if self.shape else indices[:, 0]
+    def from_env(self, actions: th.Tensor) -> th.Tensor:
+        return actions.long() if self.first is None else actions.long() - _like(actions, self.first)
+
+    def read(self, actions: Any) -> th.Tensor:
+        indices = super().read(actions)
+        given = indices.numpy().reshape(len(indices), -1)
+        if ((given < 0) | (given >= self.counts)).any() or (np.asarray(actions) % 1).any():
+            raise ValueError(f"The action {np.asarray(actions).tolist()} is outside the action space.")
+        return indices
 
     def check_masks(self, masks: Any, n_envs: int) -> np.ndarray:
         """Return ``masks`` as booleans, (n_envs, width), or raise a ``ValueError`` that says what is wrong."""
         masks = np.asarray(masks, dtype=bool)
         if masks.size != n_envs * self.width:
             raise ValueError(f"The action masks have shape {masks.shape}; expected {(n_envs, self.width)}.")
-        masks = masks.reshape(n_envs, -1)
-        if not np.logical_or.reduceat(masks, self.counts.cumsum() - self.counts, axis=1).all():
-            raise ValueError("An action mask rules out every action: action_masks() must leave at least one.")
-        return masks
+        return masks.reshape(n_envs, -1)
 
     def options(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
-        """Arrange the actor's outputs as logits, with each choice's options on the last axis."""
+        """
+        Arrange the actor's outputs as logits, with each choice's options on the last axis.
+
+        A choice with no legal option, such as that of a unit which is out of the game, takes its first.
+        """
         return outputs if masks is None else outputs.masked_fill(~masks, MASKED)
 
     def choose(
@@ -162,8 +222,8 @@ class MultiDiscreteActions(DiscreteActions):
     columns: th.Tensor
     padding: th.Tensor
 
-    def __init__(self, counts: np.ndarray, first: np.ndarray, shape: tuple[int, ...]):
-        super().__init__(counts, first, shape)
+    def __init__(self, space: spaces.Space, counts: np.ndarray, first: np.ndarray):
+        super().__init__(space, counts, first)
         option = np.arange(counts.max())
         columns = (counts.cumsum() - counts)[:, None] + np.minimum(option, counts[:, None] - 1)
         self.register_buffer("columns", th.as_tensor(columns), persistent=False)
@@ -186,11 +246,11 @@ def make_actions(space: spaces.Space, squashed: bool = False) -> Actions:
     if isinstance(space, spaces.Box):
         return BoxActions(space, squashed)
     if isinstance(space, spaces.Discrete):
-        return DiscreteActions(np.array([space.n], np.int64), np.array([space.start]), ())
+        return DiscreteActions(space, np.array([space.n], np.int64), np.array([space.start]))
     if isinstance(space, spaces.MultiDiscrete) and len(space.shape) == 1:
-        return MultiDiscreteActions(space.nvec.astype(np.int64), space.start, space.shape)
-    if isinstance(space, spaces.MultiBinary) and isinstance(space.n, int):
-        return MultiBinaryActions(np.full(space.n, 2), np.zeros(space.n), space.shape)
+        return MultiDiscreteActions(space, space.nvec.astype(np.int64), space.start)
+    if isinstance(space, spaces.MultiBinary) and len(space.shape) == 1:
+        return MultiBinaryActions(space, np.full(space.shape, 2), np.zeros(space.shape))
     raise ValueError(
         f"Unsupported action space {space}. Use Box, Discrete, or a flat MultiDiscrete or MultiBinary: convert it "
         "with a wrapper such as gymnasium.wrappers.TransformAction."

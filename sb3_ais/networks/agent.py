@@ -14,13 +14,19 @@ from torch import nn
 
 from sb3_ais.layout import Arrays, Key, Layout
 from sb3_ais.networks import fast
-from sb3_ais.networks.actions import DiscreteActions, Score, make_actions
+from sb3_ais.networks.actions import BoxActions, DiscreteActions, Score, make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
+from sb3_ais.networks.memory import erase
+from sb3_ais.networks.migration import upgrade_weights
+from sb3_ais.networks.runtime import has_hooks
+from sb3_ais.networks.scaling import Standardiser
 
 #: Up to this many parameters, and with no convolution, a second thread costs more than it saves.
 SMALL_MODEL = 2_000_000
+#: What a subclass may override: training, ``predict``, ``inspect`` and export all go through these.
+OPEN_METHODS = ("step", "unroll", "choose", "score", "appraise", "next_state")
 
 
 class Summary(NamedTuple):
@@ -39,6 +45,11 @@ def _critic_layout(shared_lstm: bool | None, enable_critic_lstm: bool | None, sh
     if shared_lstm is None and enable_critic_lstm is None and share_encoder:
         return "trains"
     return "memoryless" if enable_critic_lstm is False else "own"
+
+
+def _apply_action_units(policy: "AISNetworks", _: Any) -> None:
+    if isinstance(policy.actions, BoxActions):
+        policy.actions.use_units(of_range=bool(policy.actions_in_range_units))
 
 
 class AISNetworks(ActorCriticPolicy):
@@ -63,10 +74,13 @@ class AISNetworks(ActorCriticPolicy):
     :param ais_hidden_size: Width of the transition head's hidden layer
     :param action_values: Whether the critic estimates Q(z, a) beside V(z); set by the algorithm
     :param id_counts: See ``Layout``; set by the algorithm
+    :param float_images: Likewise
     """
 
     features_extractor: AISFeaturesExtractor
     value_scale: th.Tensor
+    actions_in_range_units: th.Tensor
+    trained_with_masks: th.Tensor
 
     def __init__(
         self,
@@ -91,6 +105,7 @@ class AISNetworks(ActorCriticPolicy):
         ais_hidden_size: int = 128,
         action_values: bool = False,
         id_counts: dict[Key, np.ndarray] | None = None,
+        float_images: bool = True,
         **kwargs: Any,
     ):
         if issubclass(features_extractor_class, AISFeaturesExtractor):
@@ -98,7 +113,7 @@ class AISNetworks(ActorCriticPolicy):
         if ais_target not in ("observation", "z"):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         # Set before SB3's constructor, which calls ``make_features_extractor`` and ``_build``.
-        self.layout = Layout(observation_space, id_counts, scaled_images=not normalize_images)
+        self.layout = Layout(observation_space, id_counts, not normalize_images, float_images)
         self.critic_layout = _critic_layout(shared_lstm, enable_critic_lstm, share_features_extractor)
         self.options: dict[str, Any] = {
             "share_features_extractor": share_features_extractor,
@@ -115,6 +130,7 @@ class AISNetworks(ActorCriticPolicy):
             "ais_hidden_size": ais_hidden_size,
             "action_values": action_values,
             "id_counts": id_counts,
+            "float_images": float_images,
         }
         super().__init__(
             observation_space,
@@ -125,6 +141,19 @@ class AISNetworks(ActorCriticPolicy):
             normalize_images=normalize_images,
             **kwargs,
         )
+        if "log_std_init" in kwargs and isinstance(self.actions, BoxActions) and not self.squash_output:
+            # As in SB3, a deviation that the user gives is in the env's units.
+            stretch = th.as_tensor(np.log(self.actions.radius), dtype=th.float32)
+            self.log_std.data -= stretch if self.log_std.shape[-1] == len(stretch) else stretch.mean()
+            if self.use_sde:
+                self.reset_noise()
+        self.register_load_state_dict_pre_hook(upgrade_weights)
+        self.register_load_state_dict_post_hook(_apply_action_units)
+
+    def overrides(self, name: str) -> bool:
+        """Whether a subclass, or an assignment to this object, has replaced one of our methods."""
+        owner = next((cls for cls in type(self).__mro__ if name in vars(cls)), AISNetworks)
+        return name in vars(self) or not (owner.__module__.startswith("sb3_ais.") or issubclass(AISNetworks, owner))
 
     def _make_encoder(self) -> BaseFeaturesExtractor:
         space, kwargs = self.observation_space, self.features_extractor_kwargs
@@ -150,6 +179,8 @@ class AISNetworks(ActorCriticPolicy):
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.register_buffer("value_scale", th.ones(()))
+        self.register_buffer("actions_in_range_units", th.ones(()))
+        self.register_buffer("trained_with_masks", th.zeros(()))
         super()._build(lr_schedule)
         ais, options = self.features_extractor, self.options
         # SB3's two aliases would store the extractor three times over.
@@ -205,10 +236,15 @@ class AISNetworks(ActorCriticPolicy):
         return self.layout.join({key: th.as_tensor(array, device=device) for key, array in arrays.items()})
 
     def observe(self, observation: Any) -> None:
-        """Update the encoders' running statistics."""
+        """Gather a batch for the encoders' running statistics."""
         for module in self.modules():
             if isinstance(module, ObservationEncoder):
                 module.observe(observation)
+
+    def input_statistics(self) -> list[Standardiser]:
+        """The encoders' running statistics."""
+        encoders = [module for module in self.modules() if isinstance(module, ObservationEncoder)]
+        return [module for encoder in encoders for module in encoder.modules() if isinstance(module, Standardiser)]
 
     def _critic_features(self, observation: Any, features: th.Tensor) -> th.Tensor:
         return features if self.share_features_extractor else self.critic_encoder(observation)
@@ -237,7 +273,7 @@ class AISNetworks(ActorCriticPolicy):
     def _before_each_step(self, action_codes: th.Tensor, state: th.Tensor, starts: th.Tensor) -> tuple[th.Tensor, ...]:
         """The two memories at the start of the sequences, and the code of the action before each step."""
         memory, critic_memory, first_code = state.split_with_sizes(self.state_sizes, 1)
-        return memory, critic_memory, th.cat([first_code, action_codes[: -len(state)]]) * ~starts.reshape(-1, 1)
+        return memory, critic_memory, erase(th.cat([first_code, action_codes[: -len(state)]]), starts)
 
     def unroll(self, observation: Any, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor) -> Summary:
         """
@@ -267,8 +303,12 @@ class AISNetworks(ActorCriticPolicy):
 
     def actor_modules(self) -> list[Any]:
         """What leads from z to the logits or mean actions."""
-        mlp = self.mlp_extractor
-        return [*(mlp.policy_net if type(mlp) is MlpExtractor else [mlp.forward_actor]), self.action_net]
+        return [*self._hidden_layers("policy_net", self.mlp_extractor.forward_actor), self.action_net]
+
+    def _hidden_layers(self, name: str, whole: Any) -> list[Any]:
+        """One of the two networks of the ``MlpExtractor``: layer by layer, unless someone has changed what it does."""
+        net = getattr(self.mlp_extractor, name) if type(self.mlp_extractor) is MlpExtractor else None
+        return list(net) if type(net) is nn.Sequential and not has_hooks(net) else [whole]
 
     def choose(
         self,
@@ -291,18 +331,20 @@ class AISNetworks(ActorCriticPolicy):
         return outputs.tanh() if self.squash_output else outputs
 
     def score(self, z: th.Tensor, actions: th.Tensor, masks: th.Tensor | None = None) -> Score:
-        """Score each action, and the law that it was drawn from."""
+        """Score each action, and the law that it was drawn from. Densities are per unit of the env's actions."""
         modules = self.actor_modules()
         if isinstance(self.actions, DiscreteActions):
             return self.actions.score(fast.mlp(modules, z), masks, actions)
         distribution = self._get_action_dist_from_latent(fast.mlp(modules[:-1], z))
         log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
+        if self.actions.log_volume:
+            assert entropy is not None
+            log_prob, entropy = log_prob - self.actions.log_volume, entropy + self.actions.log_volume
         return Score(log_prob, -log_prob if entropy is None else entropy)
 
     def appraise(self, critic: th.Tensor, action_codes: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Return V(z) and Q(z, a), each (batch,), in the units of the reward. Q is V if either lacks the action."""
-        mlp = self.mlp_extractor
-        hidden: list[Any] = [*mlp.value_net] if type(mlp) is MlpExtractor else [mlp.forward_critic]
+        hidden = self._hidden_layers("value_net", self.mlp_extractor.forward_critic)
         if self.advantage_net is None or action_codes is None:
             values = fast.mlp([*hidden, self.value_net], critic).view(-1) * self.value_scale
             return values, values

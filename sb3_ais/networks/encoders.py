@@ -9,17 +9,17 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureC
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_ais.layout import Layout, Leaf
+from sb3_ais.layout import MIN_CNN_SIDE, Layout, Leaf
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from sb3_ais.networks.scaling import Standardiser
 
-#: The smallest side that ``NatureCNN``'s kernels fit into. Smaller images go through the dense layer.
-MIN_CNN_SIDE = 36
+#: Pixels of a batch from which the statistics of an image's channels are taken
+SAMPLED_PIXELS = 16_384
 
 
-def as_floats(leaf: Leaf, values: th.Tensor, scale_images: bool = True) -> th.Tensor:
+def as_floats(leaf: Leaf, values: th.Tensor, scale_images: bool = True, dtype: th.dtype = th.float32) -> th.Tensor:
     """Convert a ``Box`` array as SB3 does: bytes of an image go to [0, 1]."""
-    return values / 255.0 if leaf.kind == "image" and scale_images else values.float()
+    return values.to(dtype) / 255.0 if leaf.holds_bytes and scale_images else values.to(dtype)
 
 
 class ObservationEncoder(BaseFeaturesExtractor):
@@ -27,14 +27,15 @@ class ObservationEncoder(BaseFeaturesExtractor):
     The default encoder, chosen from the space alone.
 
     Images go through SB3's ``NatureCNN``. Everything else goes through one layer with LayerNorm and ReLU: categories
-    as one-hot codes, and numbers standardised by running statistics.
+    as one-hot codes, and numbers standardised by running statistics. So is each channel of an image that is not bytes.
 
     :param observation_space: The space
     :param features_dim: Width of that layer (128), or the CNN's output if the space is a single image (512)
     :param cnn_output_dim: The output of the CNN of each image in a ``Dict`` or ``Tuple``
-    :param standardise: Whether to keep running statistics; they change only in ``observe``
+    :param standardise: Whether to keep running statistics; they gather data only in ``observe``
     :param layout: The space's layout, if it differs from the one that the space implies
     :param normalize_images: Whether to divide images by 255
+    :param normalized_image: As in SB3, images that are not bytes are already scaled
     """
 
     def __init__(
@@ -45,18 +46,27 @@ class ObservationEncoder(BaseFeaturesExtractor):
         standardise: bool = True,
         layout: Layout | None = None,
         normalize_images: bool = True,
+        normalized_image: bool = False,
     ):
         leaves = (layout or Layout(observation_space)).leaves
-        images = [leaf for leaf in leaves if leaf.kind == "image" and min(leaf.shape[1:]) >= MIN_CNN_SIDE]
+        images = [leaf for leaf in leaves if leaf.kind == "image" and min(leaf.image_shape[1:]) >= MIN_CNN_SIDE]
         categorical = [leaf for leaf in leaves if leaf.kind == "categorical"]
-        numeric = [leaf for leaf in leaves if leaf.key not in {other.key for other in images + categorical}]
+        numeric = [
+            leaf for leaf in leaves if leaf.size and leaf.key not in {other.key for other in images + categorical}
+        ]
         if images and images[0].key is None:
             cnn_output_dim = features_dim or 512
         width = (features_dim or 128) if categorical or numeric else 0
         super().__init__(observation_space, width + cnn_output_dim * len(images))
         self.images, self.categorical, self.numeric = images, categorical, numeric
         self.normalize_images = normalize_images
-        self.cnns = nn.ModuleList(NatureCNN(leaf.space, cnn_output_dim, normalized_image=True) for leaf in images)
+        self.cnns = nn.ModuleList(
+            NatureCNN(spaces.Box(0, 1, leaf.image_shape), cnn_output_dim, normalized_image=True) for leaf in images
+        )
+        unscaled = standardise and normalize_images and not normalized_image
+        self.channels = nn.ModuleList(
+            Standardiser(leaf.image_shape[0]) if unscaled and not leaf.holds_bytes else nn.Identity() for leaf in images
+        )
 
         n_numbers = sum(leaf.size for leaf in numeric)
         std = 0.5 / math.sqrt(max(1, n_numbers + sum(leaf.size for leaf in categorical)))
@@ -70,15 +80,23 @@ class ObservationEncoder(BaseFeaturesExtractor):
             self.norm = nn.LayerNorm(width)
 
     def _numbers(self, observation: Any) -> th.Tensor:
+        dtype = th.float32 if self.standardiser is None else th.float64
         parts = [
-            as_floats(leaf, leaf.of(observation), self.normalize_images).reshape(-1, leaf.size) for leaf in self.numeric
+            as_floats(leaf, leaf.of(observation), self.normalize_images, dtype).reshape(-1, leaf.size)
+            for leaf in self.numeric
         ]
         return parts[0] if len(parts) == 1 else th.cat(parts, 1)
 
     def observe(self, observation: Any) -> None:
-        """Update the running statistics from a batch."""
+        """Gather a batch for the running statistics."""
         if self.standardiser is not None:
             self.standardiser.update(self._numbers(observation))
+        for leaf, channels in zip(self.images, self.channels, strict=True):
+            if isinstance(channels, Standardiser):
+                pixels = leaf.channels_first(leaf.of(observation)).movedim(1, 3).flatten(0, 2)
+                # Steps of the golden ratio fall on every row and column, as a fixed stride would not.
+                sample = (th.arange(SAMPLED_PIXELS, dtype=th.float64) * (5**0.5 - 1) / 2).frac() * len(pixels)
+                channels.update(pixels[sample.long()])
 
     def forward(self, observation: Any) -> th.Tensor:
         parts = []
@@ -92,8 +110,12 @@ class ObservationEncoder(BaseFeaturesExtractor):
                     total = table(leaf.of(observation)) + total
             parts.append(self.norm(total).relu_())
         if self.images:
-            for leaf, cnn in zip(self.images, self.cnns, strict=True):
-                parts.append(cnn(as_floats(leaf, leaf.of(observation), self.normalize_images)))
+            for leaf, cnn, channels in zip(self.images, self.cnns, self.channels, strict=True):
+                images = leaf.channels_first(leaf.of(observation))
+                if isinstance(channels, Standardiser):
+                    parts.append(cnn(channels(images.movedim(1, 3)).movedim(3, 1)))
+                else:
+                    parts.append(cnn(as_floats(leaf, images, self.normalize_images)))
         return parts[0] if len(parts) == 1 else th.cat(parts, 1)
 
 

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.legendre import LegendreMemory
-from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory
+from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory, erase
+from sb3_ais.networks.migration import upgrade_weights
 
 MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "legendre": LegendreMemory}
 #: A one-hot action is one input beside a hundred features. At their size the memory would hardly learn to use it.
@@ -77,6 +78,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         super().__init__(observation_space, hidden_size + encoder.features_dim)
         self.encoder, self.actions, self.memory = encoder, actions, recurrence
         self.normalize_memory, self.action_gain = normalize_memory, action_gain
+        self.register_load_state_dict_pre_hook(upgrade_weights)
 
     def initial_state(self, n_envs: int) -> th.Tensor:
         """The state at the start of an episode, (n_envs, state_dim)."""
@@ -94,10 +96,9 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         :param episode_starts: True where the state and the previous action are to be ignored, (n_envs,)
         :return: z, (n_envs, features_dim), and the next state
         """
-        code = self.actions.encode(previous_action)
+        code = self.actions.encode(self.actions.in_own_units(previous_action))
         if episode_starts is not None:
-            going_on = ~episode_starts.bool()[:, None]
-            code, state = code * going_on, state * going_on
+            code, state = erase(code, episode_starts), erase(state, episode_starts)
         return self.step(self.encoder(observation), code, state)
 
     def _inputs(self, features: th.Tensor, action_codes: th.Tensor) -> th.Tensor:

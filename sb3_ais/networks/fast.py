@@ -9,6 +9,7 @@ from torch import nn
 
 from sb3_ais._jit import COMPILING
 from sb3_ais.networks.kernels import dense, scores
+from sb3_ais.networks.runtime import has_hooks
 
 #: Wider layers are better served by torch, which can spread them over threads.
 MAX_WIDTH = 512
@@ -62,6 +63,8 @@ def mlp_layers(modules: Iterable[nn.Module]) -> list[tuple[th.Tensor, th.Tensor,
     """The weight, bias and activation of each layer, or None if the kernels cannot run these modules."""
     layers: list[tuple[th.Tensor, th.Tensor, int]] = []
     for module in modules:
+        if not isinstance(module, nn.Module) or has_hooks(module):
+            return None
         if type(module) is nn.Linear and module.bias is not None and module.in_features <= 2 * MAX_WIDTH:
             layers.append((module.weight, module.bias, dense.IDENTITY))
         elif type(module) in ACTIVATIONS and layers and layers[-1][2] == dense.IDENTITY:

@@ -38,7 +38,7 @@ class Law(nn.Module, ABC):
         """The law in the env's units."""
 
     def observe(self, outcome: th.Tensor) -> None:
-        """Update any running statistics."""
+        """Gather a batch for any running statistics."""
 
 
 class CategoricalLaw(Law):
@@ -85,8 +85,8 @@ class MixtureLaw(Law):
     def __init__(self, leaf: Leaf):
         super().__init__()
         self.leaf = leaf
-        self.cells = tuple(min(side, IMAGE_SIDE) for side in leaf.shape[1:])
-        self.size = leaf.shape[0] * math.prod(self.cells) if leaf.kind == "image" else leaf.size
+        self.cells = tuple(min(side, IMAGE_SIDE) for side in leaf.image_shape[1:])
+        self.size = leaf.image_shape[0] * math.prod(self.cells) if leaf.kind == "image" else leaf.size
         self.components = N_COMPONENTS if self.size <= MAX_MIXTURE_ENTRIES else 1
         self.width = 3 * self.components * self.size
         self.standardiser = Standardiser(self.size, clip=5.0)
@@ -95,9 +95,8 @@ class MixtureLaw(Law):
         self.register_buffer("spread", spread[:, None], persistent=False)
 
     def _target(self, outcome: th.Tensor) -> th.Tensor:
-        outcome = outcome.float()
         if self.leaf.kind == "image":
-            outcome = F.adaptive_avg_pool2d(outcome, self.cells)  # type: ignore[arg-type]
+            outcome = F.adaptive_avg_pool2d(self.leaf.channels_first(outcome).float(), self.cells)  # type: ignore[arg-type]
         return outcome.reshape(-1, self.size)
 
     def _mixture(self, parameters: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
@@ -118,7 +117,7 @@ class MixtureLaw(Law):
         return {
             "weights": logits.softmax(1).mT,
             "means": standardiser.restore(mean).mT,
-            "stds": (std / standardiser.gain).mT,
+            "stds": standardiser.restore_width(std).mT,
         }
 
 
@@ -142,6 +141,9 @@ class AISHeads(nn.Module):
         to multiply z by the action, which is slow when the reward is for naming something remembered.
     """
 
+    #: Whether the reward head and the transition head have had a gradient step
+    trained: th.Tensor
+
     def __init__(self, layout: Layout, z_dim: int, code_dim: int, hidden_size: int, reward_per_action: bool = True):
         super().__init__()
         laws = [
@@ -149,14 +151,14 @@ class AISHeads(nn.Module):
             for leaf in layout.leaves
             if leaf.n_changing
         ]
-        if not laws:
-            raise ValueError(f"The observation space {layout.space} has nothing to predict: add an observation.")
         self.laws: Any = nn.ModuleList(laws)
         self.widths = [law.width for law in laws]
+        self.keeps_statistics = any(isinstance(law, MixtureLaw) for law in laws)
         self.reward_standardiser = RewardStandardiser()
+        self.register_buffer("trained", th.zeros(2))
         self.z_dim, self.reward_per_action = z_dim, reward_per_action
         self.reward = _head(z_dim + code_dim, max(1, hidden_size // 2), 1 + code_dim if reward_per_action else 1)
-        self.transition = _head(z_dim + code_dim, hidden_size, sum(self.widths))
+        self.transition = _head(z_dim + code_dim, hidden_size, sum(self.widths)) if laws else nn.Sequential()
 
     def _reward(self, inputs: th.Tensor) -> th.Tensor:
         outputs = fast.mlp(self.reward, inputs)
@@ -165,13 +167,21 @@ class AISHeads(nn.Module):
         return (outputs * F.pad(inputs[:, self.z_dim :].detach(), (1, 0), value=1.0)).sum(1, keepdim=True)
 
     def _laws(self, inputs: th.Tensor) -> Any:
+        if not self.laws:
+            return []
         parameters = fast.mlp(self.transition, inputs)
         return zip(self.laws, [parameters] if len(self.widths) == 1 else parameters.split(self.widths, 1), strict=True)
 
     def observe(self, observation: Any) -> None:
-        """Update the running statistics of the next observation."""
+        """Gather a batch of next observations for the running statistics."""
         for law in self.laws:
             law.observe(law.leaf.of(observation))
+
+    def settle(self) -> None:
+        """Put the statistics to use. A predicted z has none, since it is of unit size already."""
+        for module in self.modules():
+            if isinstance(module, Standardiser) and not module.blank:
+                module.settle()
 
     def reward_loss(self, inputs: th.Tensor, rewards: th.Tensor) -> th.Tensor:
         """The squared error of the predicted reward, in units of a typical reward."""

@@ -63,6 +63,6 @@ class LegendreMemory(Memory):
             lagged = signals.index_select(0, source.flatten()).view(steps, steps, batch, -1) * reaches[..., None]
             written = lagged.flatten(2).mT @ self.impulse[:steps]  # (time, batch * channels, order)
             carried = (state.reshape(-1, self.order) @ self.powers[:steps]).view(steps, batch, -1)
-            blocks.append(written.reshape(steps, batch, -1) + carried * (episode == 0)[..., None])
+            blocks.append(written.reshape(steps, batch, -1) + carried.masked_fill((episode > 0)[..., None], 0.0))
             state = blocks[-1][-1]
         return self.read(th.cat(blocks)), state

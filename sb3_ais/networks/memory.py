@@ -13,6 +13,11 @@ from sb3_ais.networks import fast
 PINNED = 1e4
 
 
+def erase(state: th.Tensor, episode_starts: th.Tensor) -> th.Tensor:
+    """Zero the rows whose episode starts. A product with 0 would let a NaN live on."""
+    return state.masked_fill(episode_starts.bool().reshape(-1, 1), 0.0)
+
+
 class Memory(nn.Module, ABC):
     """A recurrence with a flat state, (batch, state_dim), that is all zeros when an episode starts."""
 
@@ -95,7 +100,7 @@ class GatedLayer(nn.Module, ABC):
 
     def forward(self, inputs: th.Tensor, state: th.Tensor, episode_starts: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """As ``Memory.forward``."""
-        parts = [part[None].contiguous() for part in (state * ~episode_starts[0, :, None]).split(self.width, 1)]
+        parts = [part[None].contiguous() for part in erase(state, episode_starts[0]).split(self.width, 1)]
         later_starts = episode_starts.clone()
         later_starts[0] = False
         if later_starts.any():

@@ -1,4 +1,4 @@
-"""Keeping the thread pool and the allocator from slowing a small model down."""
+"""What a small model needs of its surroundings to run fast: one thread, a warm heap, and no hooks."""
 
 import numpy as np
 import torch as th
@@ -21,6 +21,12 @@ class FewThreads:
     def __exit__(self, *_: object) -> None:
         if self.threads > 1:
             th.set_num_threads(self.threads)
+
+
+def has_hooks(module: th.nn.Module) -> bool:
+    """Whether calling ``module`` does more than its class's ``forward``, so that a kernel must not stand in for it."""
+    own = vars(module)
+    return bool(own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"] or "forward" in own)
 
 
 def keep_heap_warm() -> None:

@@ -12,7 +12,7 @@ from sb3_contrib.common.wrappers import ActionMasker
 from sb3_ais import AISPPO
 from sb3_ais.analysis import inspect
 from sb3_ais.envs import PreviousReward
-from tests.toys import AfterRollout, Cue, logged, recent_return, vec
+from tests.toys import SEED, AfterRollout, Cue, logged, recent_return, vec
 
 
 class Bandit(gym.Env):
@@ -61,18 +61,18 @@ class TwoModes(Pattern):
 
 @pytest.mark.parametrize(("reward", "scale"), [(1, 1), (1e-4, 1e4), (1e4, 1e-4)])
 def test_a_cue_is_remembered_in_any_units(algo, reward, scale):
-    model = algo("MlpLstmPolicy", vec(Cue, 4, reward=reward, scale=scale), seed=0).learn(50_000)
+    model = algo("MlpLstmPolicy", vec(Cue, 4, reward=reward, scale=scale), seed=SEED).learn(50_000)
     assert recent_return(model) > 0.9 * reward
 
 
 def test_the_previous_reward_solves_a_bandit(algo):
-    assert recent_return(algo("MlpLstmPolicy", vec(lambda: PreviousReward(Bandit()), 4), seed=0).learn(40_000)) > 8
+    assert recent_return(algo("MlpLstmPolicy", vec(lambda: PreviousReward(Bandit()), 4), seed=SEED).learn(40_000)) > 8
 
 
 @pytest.mark.parametrize("period", [3, 31])
 def test_the_transition_loss_falls_for_a_pattern_and_not_for_noise(algo, period):
     losses = []
-    model = algo("MlpLstmPolicy", vec(Pattern, 8, period=period), seed=0)
+    model = algo("MlpLstmPolicy", vec(Pattern, 8, period=period), seed=SEED)
     model.learn(
         60_000 if period == 3 else 20_000,
         AfterRollout(lambda _: losses.append(logged(model, "ais_transition_loss"))),
@@ -85,7 +85,7 @@ def test_the_transition_loss_falls_for_a_pattern_and_not_for_noise(algo, period)
 @pytest.mark.parametrize("ipm", ["kl", "mmd", "energy"])
 def test_each_ipm_learns_both_modes(ipm):
     # A falling step size, so that the law settles and does not follow the latest rollout.
-    model = AISPPO("MlpLstmPolicy", vec(TwoModes, 8, period=31), lambda left: 1e-3 * left, ipm=ipm, seed=0)
+    model = AISPPO("MlpLstmPolicy", vec(TwoModes, 8, period=31), lambda left: 1e-3 * left, ipm=ipm, seed=SEED)
     model.learn(30_000)
     law = {name: part.ravel() for name, part in inspect(model, np.float32([70])).next_observation.items()}
     rng = np.random.default_rng(0)
@@ -97,20 +97,20 @@ def test_each_ipm_learns_both_modes(ipm):
 
 def test_sb3_contribs_maskable_evaluation_keeps_the_memory():
     env = vec(lambda: ActionMasker(Cue(), lambda _: np.ones(2, bool)), 4)
-    model = AISPPO("MlpLstmPolicy", env, seed=0).learn(30_000)
+    model = AISPPO("MlpLstmPolicy", env, seed=SEED).learn(30_000)
     with warnings.catch_warnings(action="error"):
         assert evaluate_with_masks(model, env, 100)[0] > 0.95
 
 
 def test_minigrid_word_for_word():
-    model = AISPPO("MlpLstmPolicy", gym.make("MiniGrid-Empty-Random-5x5-v0"), seed=0).learn(15_000)
+    model = AISPPO("MlpLstmPolicy", gym.make("MiniGrid-Empty-Random-5x5-v0"), seed=SEED).learn(15_000)
     assert recent_return(model) > 0.9
 
 
 def test_the_barrier_keeps_a_useless_action_alive():
     def chance_of_the_worse_action(barrier_coef):
         env = vec(Cue, 4, delay=0)
-        model = AISPPO("MlpLstmPolicy", env, barrier_coef=barrier_coef, seed=0).learn(16_000)
+        model = AISPPO("MlpLstmPolicy", env, barrier_coef=barrier_coef, seed=SEED).learn(16_000)
         return inspect(model, env.reset()).action_probs.min()
 
     assert chance_of_the_worse_action(0.2) > 2 * chance_of_the_worse_action(0)

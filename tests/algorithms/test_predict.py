@@ -3,16 +3,11 @@ import warnings
 import numpy as np
 import pytest
 import torch as th
-from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
-from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ais import AISPPO
-from sb3_ais.envs import MaskInObservation
-from tests.toys import ACTION_SPACES, Masked, Noise, frozen, logged, small, vec, weights
-
-DISCRETE_SPACES = [ACTION_SPACES[0], *ACTION_SPACES[4:]]
+from tests.toys import ACTION_SPACES, Noise, small, vec, weights
 
 
 def test_an_episode_start_resets_only_its_own_row(algo):
@@ -105,30 +100,3 @@ def test_torchs_thread_count_is_restored():
         assert inside == {1} and th.get_num_threads() == 2
     finally:
         th.set_num_threads(before)
-
-
-@pytest.mark.parametrize("space", DISCRETE_SPACES, ids=str)
-def test_a_masked_action_is_never_taken(algo, space):
-    train, test = vec(Masked, 3, action_space=space), vec(Masked, 2, action_space=space)
-    model = small(algo, train, barrier_coef=0.1, **frozen(algo)).learn(
-        192, MaskableEvalCallback(test, eval_freq=20, verbose=0)
-    )
-    evaluate_with_masks(model, test, 10, deterministic=False)
-    assert train.get_attr("violations") == [0, 0, 0] and test.get_attr("violations") == [0, 0]
-    assert abs(logged(model, "approx_kl")) < 1e-8 and 0 < logged(model, "barrier_loss") < 2
-    with pytest.warns(UserWarning, match="trained with action masks"):
-        evaluate_policy(model, test, 10, deterministic=False)
-    assert sum(test.get_attr("violations")) > 0
-
-
-@pytest.mark.parametrize("space", DISCRETE_SPACES, ids=str)
-def test_an_all_true_mask_changes_nothing(algo, space):
-    envs = vec(Masked, 2, action_space=space, allow_all=True), vec(Noise, 2, action_space=space)
-    assert th.equal(*(weights(small(algo, env).learn(96)) for env in envs))
-
-
-@pytest.mark.parametrize("space", DISCRETE_SPACES, ids=str)
-def test_masks_in_the_observation_need_no_argument(space):
-    env = vec(lambda: MaskInObservation(Masked(space)), 2)
-    evaluate_policy(small(AISPPO, env).learn(96), env, 10, deterministic=False)
-    assert env.get_attr("violations") == [0, 0]

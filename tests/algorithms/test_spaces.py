@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_ais import AISPPO
+from sb3_ais import AISPPO, AISActorCritic
 from sb3_ais.envs import MiniGridWrapper
 from tests.toys import ACTION_SPACES, BOX, Noise, frozen, logged, small, vec, weights
 
@@ -135,18 +135,61 @@ def test_state_dependent_noise(algo, squash):
     assert not squash or (min(env.taken) < 12 and max(env.taken) > 18)
 
 
-@pytest.mark.parametrize("n_envs", [1, 3, 7, 100])
-def test_default_batches_suit_any_number_of_envs(algo, n_envs):
-    assert weights(algo("MlpLstmPolicy", vec(Noise, n_envs)).learn(1)).isfinite().all()
+def gradient_steps(model, total_timesteps):
+    before = weights(model)
+    model.learn(total_timesteps)
+    assert weights(model).isfinite().all() and not th.equal(weights(model), before)
+    return int(model.policy.optimizer.state[model.policy.action_net.weight]["step"])
 
 
-@pytest.mark.parametrize(("n_steps", "batch_size"), [(17, 16), (1, 1), (5, None), (8, 1000)])
-def test_awkward_batches(algo, n_steps, batch_size):
-    assert weights(small(algo, Noise(), n_steps=n_steps, batch_size=batch_size).learn(40)).isfinite().all()
+@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 1024, 4), (3, 352, 4), (7, 160, 4), (100, 32, 7)])
+def test_default_batches_suit_any_number_of_envs(n_envs, n_steps, minibatches):
+    model = AISPPO("MlpLstmPolicy", vec(Noise, n_envs))
+    assert gradient_steps(model, 1) == 3 * minibatches and model.num_timesteps == n_steps * n_envs
 
 
-def test_vec_normalize(algo):
-    assert weights(small(algo, VecNormalize(vec(Noise, 2))).learn(64)).isfinite().all()
+@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 128, 1), (3, 32, 1), (100, 32, 13)])
+def test_the_actor_critics_default_batches(n_envs, n_steps, minibatches):
+    model = AISActorCritic("MlpLstmPolicy", vec(Noise, n_envs))
+    assert gradient_steps(model, 1) == minibatches and model.num_timesteps == n_steps * n_envs
+
+
+@pytest.mark.parametrize(("n_steps", "batch_size", "steps"), [(17, 16, 6), (1, 1, 40), (5, None, 8), (8, 1000, 5)])
+def test_awkward_batches(algo, n_steps, batch_size, steps):
+    model = small(algo, Noise(), n_steps=n_steps, batch_size=batch_size)
+    assert gradient_steps(model, 40) == steps * model.n_epochs
+
+
+@pytest.mark.parametrize("space", [BOX, spaces.Box(0, 9, (3,), np.int64), spaces.Box(0, 255, (3,), np.uint8)], ids=str)
+def test_vec_normalize(algo, space):
+    env, shown = VecNormalize(vec(Noise, 2, observation_space=space)), []
+    model = small(algo, env).learn(32, lambda variables, _: shown.append(variables["new_obs"]) or True)
+    np.testing.assert_array_equal(model.rollout_buffer.observations[1:], shown[:-1])
+    np.testing.assert_array_equal(model.rollout_buffer.reward_targets[-1], env.get_original_reward().astype(np.float32))
+    assert gradient_steps(model, 32) > 0 and (np.array(shown) % 1).any()
+
+
+def has_cnn(model):
+    return any(isinstance(module, th.nn.Conv2d) for module in model.policy.modules())
+
+
+@pytest.mark.parametrize("shape", [(3, 40, 44), (40, 44, 3), (1, 36, 36)])
+@pytest.mark.parametrize("source", ["VecNormalize", "floats", "normalized_image", "normalize_images"])
+def test_an_image_gets_a_cnn_whatever_its_dtype(shape, source):
+    space = spaces.Box(0, 255, shape, np.uint8) if source == "VecNormalize" else spaces.Box(0, 1, shape)
+    env = vec(Noise, 2, observation_space=space)
+    options = {
+        "normalized_image": {"features_extractor_kwargs": {"normalized_image": True}},
+        "normalize_images": {"normalize_images": False},
+    }.get(source)
+    model = small(AISPPO, VecNormalize(env) if source == "VecNormalize" else env, "CnnLstmPolicy", options)
+    assert has_cnn(model) and gradient_steps(model, 32) > 0
+
+
+def test_minigrid_views_under_vec_normalize_are_numbers():
+    env = VecNormalize(make_vec_env("MiniGrid-Empty-5x5-v0", 2, wrapper_class=ImgObsWrapper))
+    model = small(AISPPO, env)
+    assert gradient_steps(model, 64) > 0 and model.policy.layout.leaves[0].kind != "categorical"
 
 
 @pytest.mark.parametrize("env_id", ["MiniGrid-Empty-5x5-v0", "MiniGrid-Fetch-5x5-N2-v0", "BabyAI-GoToLocal-v0"])
@@ -156,7 +199,8 @@ def test_raw_minigrid(algo, env_id, tmp_path):
     model.save(tmp_path / "model")
     raw, flat = env.reset(seed=1)[0], MiniGridWrapper(env).reset(seed=1)[0]
     for loaded in (algo.load(tmp_path / "model"), algo.load(tmp_path / "model", env)):
-        np.testing.assert_array_equal(*(m.predict(o, deterministic=True)[1] for m, o in ((loaded, raw), (model, flat))))
+        states = (m.predict(o, None, [True], deterministic=True)[1] for m, o in ((loaded, raw), (model, flat)))
+        np.testing.assert_array_equal(*states)
     assert loaded.learn(16).num_timesteps == 16
 
 

@@ -2,11 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ais import AISPPO
 from sb3_ais.analysis import draw_predictions, inspect, record_gif
 from sb3_ais.envs import PreviousReward
-from tests.toys import ACTION_SPACES, Counter, Noise, small
+from tests.toys import ACTION_SPACES, Counter, Cue, Noise, small, vec
 
 
 def test_predictions_are_in_the_envs_units():
@@ -29,6 +30,28 @@ def test_it_takes_the_step_that_predict_takes(space):
     assert seen.reward is None and seen.next_observation is None
 
 
+@pytest.mark.parametrize(
+    ("options", "steps", "reward", "observation"),
+    [({}, 16, True, True), ({"ais_lambda": 1}, 16, True, False), ({"ais_lambda": 0}, 16, False, True), ({}, 0, 0, 0)],
+)
+def test_a_head_that_was_not_trained_predicts_nothing(algo, options, steps, reward, observation, tmp_path):
+    env = gym.make("MiniGrid-Empty-5x5-v0")
+    small(algo, env, **options).learn(steps).save(tmp_path / "model")
+    model = algo.load(tmp_path / "model", ais_lambda=0.5)  # What counts is the training, and not the setting
+    seen = inspect(model, env.reset()[0])
+    assert (seen.reward is not None, seen.next_observation is not None) == (reward, observation)
+    if not observation:
+        with pytest.raises(ValueError, match="not trained to predict views"):
+            draw_predictions(model, env, tmp_path / "steps.png")
+
+
+def test_rewards_and_values_are_in_the_envs_units_under_vec_normalize():
+    env = VecNormalize(vec(Cue, 4, delay=0, reward=70), gamma=0.5)
+    model = small(AISPPO, env, learning_rate=0.003).learn(4000)
+    seen = inspect(model, env.reset())
+    assert seen.reward == pytest.approx(70, rel=0.25) and seen.value == pytest.approx(70, rel=0.25)
+
+
 def test_an_action_outside_the_space_is_refused():
     with pytest.raises(ValueError, match="outside the action space"):
         inspect(small(AISPPO, Noise()), np.ones(3), action=3)
@@ -36,10 +59,10 @@ def test_an_action_outside_the_space_is_refused():
 
 def test_pictures_of_an_episode(tmp_path):
     env = gym.make("MiniGrid-DoorKey-5x5-v0", max_steps=12)
-    model = small(AISPPO, env)
+    model = small(AISPPO, env).learn(16)
     draw_predictions(model, env, tmp_path / "steps.png")
     record_gif(model, env, tmp_path / "episodes.gif")
     with Image.open(tmp_path / "steps.png") as steps, Image.open(tmp_path / "episodes.gif") as episodes:
         assert steps.width > 2 * steps.height and episodes.n_frames > 3
     with pytest.raises(ValueError, match="MiniGridWrapper"):
-        draw_predictions(small(AISPPO, Noise()), env, tmp_path / "steps.png")
+        draw_predictions(small(AISPPO, Noise()).learn(16), env, tmp_path / "steps.png")

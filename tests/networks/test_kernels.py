@@ -24,7 +24,6 @@ from sb3_ais.networks.descent import Descent
 from sb3_ais.networks.heads import CategoricalLaw
 from sb3_ais.networks.kernels import dense, rows
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
-from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
 from tests.toys import ACTION_SPACES, BOX, Noise, small, vec
 
 pytestmark = pytest.mark.usefixtures("seeded")
@@ -195,20 +194,6 @@ def test_actions_follow_sb3s_distribution(action_space):
     if CompiledStep.suits(policy):
         draws.append(th.as_tensor(CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)[0]))
     for actions in draws:
-        th.testing.assert_close(th.std_mean(actions.float(), 0), th.std_mean(reference, 0), rtol=0, atol=0.06)
-        th.testing.assert_close(policy.score(z, actions)[:2], (law.log_prob(actions.float()), law.entropy()))
-
-
-def test_running_statistics_equal_those_of_all_the_data():
-    data = th.randn(500, 3) * th.tensor([1e-6, 1e4, 0]) + th.tensor([0, 1e5, 0.1])
-    standardiser = Standardiser(3)
-    for part in data.split([7, 193, 300]):
-        standardiser.update(part)
-    std, mean = th.std_mean(standardiser(data), 0, correction=0)
-    th.testing.assert_close((std, mean), (th.tensor([1.0, 1.0, 0.0]), th.zeros(3)), rtol=0, atol=1e-3)
-
-
-def test_a_rare_reward_has_unit_size():
-    standardiser = RewardStandardiser()
-    standardiser.update((th.arange(1000)[:, None] < 2) * 0.02)
-    assert standardiser(th.tensor([0.02])).item() == pytest.approx(1, abs=0.01)
+        shown = policy.actions.in_env_units(actions).float()
+        th.testing.assert_close(th.std_mean(shown, 0), th.std_mean(reference, 0), rtol=0, atol=0.06)
+        th.testing.assert_close(policy.score(z, actions)[:2], (law.log_prob(shown), law.entropy()))

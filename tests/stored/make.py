@@ -1,7 +1,7 @@
 """
 Save small trained models, and what they compute, for the current format: ``python -m tests.stored.make``.
 
-Run it once after raising ``FORMAT_VERSION``. The folder of a released format never changes.
+Run it once after raising ``FORMAT_VERSION``. The files of a released format never change.
 """
 
 import json
@@ -10,12 +10,13 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_ais import AISPPO, AISActorCritic, NoveltyBonus
-from sb3_ais.algorithms.model import FORMAT_VERSION
 from sb3_ais.analysis import inspect
 from sb3_ais.cli import main
-from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small
+from sb3_ais.networks.migration import FORMAT_VERSION
+from tests.toys import ACTION_SPACES, BOX, Cue, Masked, Noise, small, vec
 
 MIXED = spaces.Dict(numbers=BOX, ids=spaces.MultiDiscrete([3, 5]), flags=spaces.MultiBinary(2))
 IMAGE = spaces.Box(0, 255, (1, 8, 8), np.uint8)
@@ -30,6 +31,7 @@ CASES = {
         {"memory": "legendre", "lstm_kwargs": {"order": 6}, "ais_target": "z"},
     ),
     "minigrid_mission": (AISPPO, lambda: gym.make("MiniGrid-Fetch-5x5-N2-v0"), PLAIN),
+    "order_quantity": (AISPPO, lambda: Noise(BOX, spaces.Box(-50, 100, (1,), np.float32)), {"log_std_init": 3}),
 }
 
 
@@ -39,7 +41,7 @@ def default_networks():
     envs = {"vector": Noise(), "image": Noise(spaces.Box(0, 255, (3, 40, 40), np.uint8))}
     for kind, memory in [("vector", None), ("image", None), ("vector", "gru"), ("vector", "legendre")]:
         policy = AISPPO("MlpLstmPolicy", envs[kind], policy_kwargs=memory and {"memory": memory}).policy
-        shapes[f"{kind} {memory}"] = " ".join(f"{k}:{list(v.shape)}" for k, v in policy.state_dict().items())
+        shapes[f"{kind} {memory}"] = " ".join(f"{k}:{list(v.shape)}" for k, v in policy.named_parameters())
     return shapes
 
 
@@ -47,7 +49,7 @@ def play(model, observations):
     """The likeliest actions, and the values and predictions, along a history."""
     state, steps = None, []
     for observation in observations:
-        masks = np.ones(3, bool) if model._trained_with_masks else None
+        masks = np.ones(3, bool) if model.policy.expects_masks else None
         seen = inspect(model, observation, state, action_masks=masks)
         action, state = model.predict(observation, state, deterministic=True, action_masks=masks)
         laws = seen.next_z or seen.next_observation
@@ -58,9 +60,9 @@ def play(model, observations):
     return {name: np.array([step[name] for step in steps]) for name in steps[0]}
 
 
-def store(folder):
-    folder.mkdir()
-    for name, (algo, make_env, options) in CASES.items():
+def store_models(folder, names):
+    for name in names:
+        algo, make_env, options = CASES[name]
         sizes = {"lstm_hidden_size": 8, "ais_hidden_size": 4, "net_arch": [8]}
         sizes["features_extractor_kwargs"] = {"features_dim": 4}
         model = small(algo, make_env(), policy_kwargs=sizes | options, learning_rate=0.01)
@@ -68,6 +70,21 @@ def store(folder):
         arrays = [model.policy.layout.split(model.env.step([model.action_space.sample()])[0]) for _ in range(12)]
         inputs = {f"input {key}": np.array([step[key] for step in arrays]) for key in arrays[0]}
         np.savez_compressed(folder / name, **inputs, **play(model, map(model.policy.layout.join, arrays)))
+        if name == "order_quantity":
+            model.policy.save(folder / f"{name}.pt")
+
+
+def store_normalised(folder):
+    env = VecNormalize(vec(Cue, 4, delay=0, reward=70, scale=100), gamma=0.5)
+    sizes = {"lstm_hidden_size": 8, "features_extractor_kwargs": {"features_dim": 8}}
+    small(AISPPO, env, policy_kwargs=sizes, learning_rate=0.003).learn(6000).save(folder / "normalised")
+    env.save(folder / "normalised.pkl")
+
+
+def store(folder):
+    folder.mkdir()
+    store_models(folder, CASES)
+    store_normalised(folder)
     (folder / "default_networks.json").write_text(json.dumps(default_networks(), indent=1) + "\n")
     sweep = "benchmark --algos ais_ppo --envs CartPole-v1 --seeds 1 -n 2048 --eval-episodes 2 --window 5 --target 5"
     main([*sweep.split(), "--out", str(folder / "results.csv")])

@@ -1,0 +1,62 @@
+"""The variables of RecurrentPPO's rollout loop that callbacks read, and that ours does not need."""
+
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+
+
+class RolloutLocals(dict[str, Any]):
+    """A callback's ``locals``, which works out the missing variables from the present ones when it is asked."""
+
+    DERIVED = ("actions", "values", "log_probs", "obs_tensor", "episode_starts", "lstm_states")
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (name in self.DERIVED and super().__contains__("choices"))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    @th.no_grad()
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        policy, buffer = self["self"].policy, self["rollout_buffer"]
+
+        def tensor(array: Any) -> Any:
+            return None if array is None else th.tensor(array, device=policy.device)
+
+        if name == "actions":
+            return policy.actions.in_env_units(self["choices"])
+        if name == "obs_tensor":
+            return policy.tensors({key: array.copy() for key, array in self["arrays"].items()})
+        if name == "lstm_states":
+            return (tensor(self["state"]),)
+        if name == "episode_starts":
+            return tensor(self["dones"] if buffer.full else buffer.episode_starts[self["n_steps"]]).float()
+        z, critic = map(tensor, self["summary"])
+        if name == "log_probs":
+            return policy.score(z, tensor(self["choices"]), tensor(self["masks"])).log_prob
+        # As in SB3, once the rollout is over these are the values of what follows it.
+        return (tensor(buffer.bootstraps[-1]) if buffer.full else policy.appraise(critic)[0])[:, None]
+
+
+class WithRolloutLocals(CallbackList):
+    """
+    Hand a callback, and so all its children, a ``RolloutLocals``.
+
+    :param callback: One that knows its model
+    """
+
+    def __init__(self, callback: BaseCallback):
+        super().__init__([callback])
+        self.model = callback.model
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        super().on_training_start(RolloutLocals(locals_), globals_)
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        self.callbacks[0].update_locals(locals_)
+
+    def on_step(self) -> bool:
+        return self.callbacks[0].on_step()
