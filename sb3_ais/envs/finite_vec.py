@@ -121,7 +121,7 @@ class _FiniteBatch(Batch):
         deque(map(list.append, self.rewards, rewards.tolist()), maxlen=0)
         self._lengths += 1
         dones = terminated | (self._lengths >= self._limits)
-        infos: list[dict[str, Any]] = list(map(dict.copy, [{"TimeLimit.truncated": False}] * n_envs))
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in range(n_envs)]
         if dones.any():
             for index in np.flatnonzero(dones).tolist():
                 infos[index]["TimeLimit.truncated"], reset_infos[index] = not terminated[index], {}
