@@ -152,6 +152,8 @@ class FiniteVecEnv(BatchedVecEnv):
     """
 
     batch_class = _FiniteBatch
+    #: Wrappers that leave the task as the model states it
+    honoured = _FiniteBatch.honoured
 
 
 def batch_finite(venv: VecEnv) -> VecEnv:
