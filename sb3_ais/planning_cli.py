@@ -148,9 +148,8 @@ def _as_played(model: POMDP, folder: Path) -> Any:
     try:
         # The zoo writes Python objects there. The file is trusted as the agent beside it is.
         settings = yaml.unsafe_load((folder / "config.yml").read_text()) or {}
-        wrap, wrap_all = (
-            get_wrapper_class(settings, key) or (lambda env: env) for key in ("env_wrapper", "vec_env_wrapper")
-        )
+        wrap = get_wrapper_class(settings) or (lambda env: env)
+        wrap_all: Any = get_wrapper_class(settings, "vec_env_wrapper") or (lambda venv: venv)
     except (ImportError, AttributeError, yaml.YAMLError) as error:
         raise ValueError(f"Cannot rebuild the wrappers of {folder / 'config.yml'}: {error}.") from None
     return wrap_all(DummyVecEnv([lambda: wrap(FiniteEnv(model))]))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_ais.analysis.certificate_agent import Agent
 from sb3_ais.analysis.certificate_controller import extract_controller
@@ -14,6 +14,7 @@ from sb3_ais.analysis.certificate_heads import Errors, HeadErrors, measure_heads
 from sb3_ais.analysis.certificate_task import Source, find_model
 from sb3_ais.analysis.certificate_value import Estimate, check_horizon, estimate_value
 from sb3_ais.analysis.certificate_walk import Walker
+from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.runtime import FewThreads
 from sb3_ais.tabular import POMDP, Controller, Interval, solve
 from sb3_ais.tabular.report import at_least, at_most, decimals, span
@@ -151,14 +152,14 @@ def certify(
     :param time_limit: Seconds for solving the model
     :param max_nodes: The largest controller to try
     :param seed: Seed of the episodes
-    :param normaliser: The statistics that the agent's observations went through; by default those of its env
+    :param normaliser: The statistics that the agent's observations go through; by default those of ``model`` if it
+        is an env with some, or else those of training
     :param progress: Called with the name of a stage and the fraction of it that is done
     """
     if episodes < 2 or max_nodes < 1:
         raise ValueError(f"A certificate needs 2 episodes and 1 node at least, not {episodes} and {max_nodes}.")
-    source = agent.get_env() if model is None else model
-    normaliser = normaliser or (unwrap_vec_normalize(source) if isinstance(source, VecEnv) else None)
-    network = Agent(agent, find_model(source), normaliser or agent.get_vec_normalize_env(), deterministic)
+    normalisers = [normaliser] if normaliser else normalisers_of(model if isinstance(model, VecEnv) else None)
+    network = Agent(agent, find_model(agent.get_env() if model is None else model), normalisers, deterministic)
     network.model.require_discount()
     check_horizon(network.model.discount)
     optimum = solve(

@@ -1,5 +1,6 @@
 """A trained agent as the certificate sees it: a function from batches of histories on a finite model to actions."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,18 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais.algorithms.model import AISModel
+from sb3_ais.algorithms.model import AISModel, policy_of
 from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
+from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.tabular import POMDP, reveal_rewards
+
+#: What leads from the probabilities of the actions to the action that is played
+_PLAYING_METHODS = ("predict", "_predict", "choose", "answer")
 
 
 class Decision(NamedTuple):
@@ -39,7 +45,7 @@ def _require_known_play(algorithm: BaseAlgorithm) -> None:
         )
     if not isinstance(policy, ActorCriticPolicy):
         raise ValueError(f"Cannot certify {name}: it needs an actor-critic policy.")
-    for owner, method in ((algorithm, "predict"), (policy, "predict"), (policy, "_predict"), (policy, "choose")):
+    for owner, method in ((algorithm, "predict"), *((policy, method) for method in _PLAYING_METHODS)):
         if hasattr(owner, method):
             module = getattr(getattr(owner, method), "__module__", None) or ""
             if module.partition(".")[0] not in ("stable_baselines3", "sb3_contrib", "sb3_ais"):
@@ -49,17 +55,41 @@ def _require_known_play(algorithm: BaseAlgorithm) -> None:
                 )
 
 
+def _normalisers(algorithm: BaseAlgorithm, given: list[VecNormalize]) -> list[VecNormalize]:
+    """What an observation with a reward in it goes through. An agent of this package needs none: it holds a copy."""
+    if given:
+        return given
+    if isinstance(algorithm, AISModel):
+        lost = policy_of(algorithm).normaliser.obstacle is not None
+    else:
+        given = normalisers_of(algorithm.get_env())
+        # SB3 keeps the raw observation only under a VecNormalize.
+        lost = not given and algorithm._last_original_obs is not None
+    if lost:
+        raise ValueError(
+            "The agent was trained under VecNormalize and sees its rewards through it: pass that as `normaliser`, "
+            "or its saved file as --normaliser on the command line."
+        )
+    return given
+
+
+def _logits(law: Any) -> th.Tensor:
+    if type(law) is not CategoricalDistribution:
+        raise ValueError(f"Cannot certify the agent: how its {type(law).__name__} picks actions is unknown.")
+    return law.distribution.logits
+
+
 class Agent:
     """
     Wraps an agent of this package, RecurrentPPO, PPO or A2C.
 
     :param algorithm: The agent
     :param model: The model that it acts in. The attribute ``model`` also shows the rewards if the agent sees them.
-    :param normaliser: The statistics that its observations went through, if any
+    :param normalisers: What its observations go through, innermost first; if empty, what they did in training
     :param deterministic: Whether it takes its likeliest actions
     """
 
-    def __init__(self, algorithm: BaseAlgorithm, model: POMDP, normaliser: VecNormalize | None, deterministic: bool):
+    def __init__(self, algorithm: BaseAlgorithm, model: POMDP, normalisers: list[VecNormalize], deterministic: bool):
         _require_known_play(algorithm)
         self.policy: Any = algorithm.policy
         space = algorithm.observation_space
@@ -69,22 +99,24 @@ class Agent:
             raise ValueError(
                 f"The agent sees {space} and acts in {algorithm.action_space}, which does not fit {model}."
             )
-        # SB3 keeps the raw observation only under a VecNormalize, which leaves a Discrete one as it is.
-        if self.sees_rewards and normaliser is None and algorithm._last_original_obs is not None:
-            raise ValueError(
-                "The agent was trained under VecNormalize and sees its rewards through it: pass that as `normaliser`, "
-                "or its saved file as --normaliser on the command line."
-            )
+        # A VecNormalize leaves a Discrete observation as it is.
+        self._normalisers = _normalisers(algorithm, normalisers) if self.sees_rewards else []
         self.model, self.plain_obs, self._rewards = model, np.arange(model.n_observations), np.empty(0)
         if self.sees_rewards:
             self.model, self.plain_obs, self._rewards = reveal_rewards(model)
-        self.n_plain_obs, self._normaliser, self._deterministic = model.n_observations, normaliser, deterministic
+        self.n_plain_obs, self._deterministic = model.n_observations, deterministic
         #: Whether it has heads for the reward and the next observation, and whether each was trained
         self.has_heads = isinstance(algorithm, AISModel) and algorithm.policy_kwargs.get("ais_target") != "z"
         self.predicts = (False, False)
         if self.has_heads and isinstance(algorithm, AISModel):
-            self.predicts = (algorithm.predicts_observations, algorithm.predicts_observations)
+            self.predicts = (algorithm.predicts_rewards, algorithm.predicts_observations)
         self.policy.set_training_mode(False)
+        everything = np.arange(self.model.n_observations)
+        once, again = (self.decide(everything, self.start(len(everything))) for _ in range(2))
+        if not all(np.allclose(a, b, 1e-6, 1e-6) for a, b in zip(once, again, strict=True)):
+            raise ValueError(
+                "Cannot certify the agent: it answers one history in two ways, so its networks draw noise of their own."
+            )
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self.policy.device)
@@ -104,23 +136,25 @@ class Agent:
         observation: Any = self.plain_obs[obs]
         if self.sees_rewards:
             observation = {"observation": observation, PREVIOUS_REWARD: self._rewards[obs, None].astype(np.float32)}
-        if self._normaliser is not None:
-            observation = self._normaliser.normalize_obs(observation)
-        observation, _ = policy.obs_to_tensor(observation)
+        for normaliser in self._normalisers:
+            observation = normaliser.normalize_obs(observation)
         if isinstance(policy, AISPolicy):
-            summary, memories = policy.step(observation, self._tensor(state))
-            z, memory = summary.z, policy.next_state(memories, self._tensor(np.zeros(size, np.int64)))
-            logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
+            request = policy.read_request(observation, state, None, None, raw=not self._normalisers)
+            summary, memories = policy.step(request.observation, request.state)
+            self._memory_sizes = [memory.shape[1] for memory in memories]
+            z, memory = summary.z, th.cat(memories, 1)
+            logits = reduce(lambda latent, module: module(latent), policy.actor_modules(), z)
         elif isinstance(policy, RecurrentActorCriticPolicy):
+            observation, _ = policy.obs_to_tensor(observation)
             layers, _, width = policy.lstm_hidden_state_shape
             parts = self._tensor(state).view(size, 2, layers, width).permute(1, 2, 0, 3).contiguous()
             law, after = policy.get_distribution(
                 observation, (parts[0], parts[1]), self._tensor(np.zeros(size, np.float32))
             )
             z, memory = after[0][-1], th.stack(after).permute(2, 0, 1, 3).reshape(size, -1)
-            logits = law.distribution.logits  # type: ignore[union-attr]
+            logits = _logits(law)
         else:
-            logits = policy.get_distribution(observation).distribution.logits
+            logits = _logits(policy.get_distribution(policy.obs_to_tensor(observation)[0]))
             z, memory = logits.exp(), logits[:, :0]
         probs = logits.cpu().double().softmax(1).numpy()
         if np.isnan(probs).any():
@@ -129,9 +163,13 @@ class Agent:
             probs = (probs.argmax(axis=1, keepdims=True) == np.arange(probs.shape[1])).astype(float)
         return Decision(probs, z.numpy(force=True), memory.numpy(force=True))
 
+    @th.inference_mode()
     def record(self, state: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Complete the states of a decision with the actions taken."""
-        return self.policy.with_action((state,), actions)[0] if isinstance(self.policy, AISPolicy) else state
+        if not isinstance(self.policy, AISPolicy):
+            return state
+        memories = list(self._tensor(state).split_with_sizes(self._memory_sizes, 1))
+        return self.policy.next_state(memories, self._tensor(actions)).numpy(force=True)
 
     @th.inference_mode()
     def predict(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

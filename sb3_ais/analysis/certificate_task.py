@@ -46,7 +46,7 @@ def _model_of_env(env: gym.Env) -> MDP:
     if not isinstance(core, FiniteEnv):
         raise ValueError(f"A certificate needs a finite model, and {core} is not a FiniteEnv.")
     for wrapper in wrappers_of(env):
-        if type(wrapper) not in _harmless():
+        if type(wrapper) not in _harmless() or vars(wrapper).keys() & {"reset", "step"}:
             raise _obstacle(f"the wrapper {type(wrapper).__name__}")
     for method in ("reset", "step"):
         if getattr(getattr(core, method), "__func__", None) is not getattr(FiniteEnv, method):
@@ -71,11 +71,9 @@ def _models_in_processes(venv: SubprocVecEnv) -> list[MDP]:
 
 
 def _models_of(venv: VecEnv) -> list[MDP]:
-    unseen = {VecNormalize}  # The agent is given one set of statistics, so a second would be lost.
     while isinstance(venv, VecEnvWrapper):
-        if type(venv) not in (VecMonitor, VecCheckNan, VecVideoRecorder, *unseen):
-            raise _obstacle(f"{'a second ' * (type(venv) is VecNormalize)}{type(venv).__name__}")
-        unseen.discard(type(venv))
+        if type(venv) not in (VecMonitor, VecCheckNan, VecVideoRecorder, VecNormalize):
+            raise _obstacle(type(venv).__name__)
         venv = venv.venv
     if type(venv) in (DummyVecEnv, FiniteVecEnv):
         return [_model_of_env(env) for env in venv.envs]  # type: ignore[attr-defined]

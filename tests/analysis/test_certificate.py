@@ -43,7 +43,8 @@ def test_a_trained_tiger_agent_is_certified_and_an_untrained_one_is_not():
     assert after.controller_gap < 0.1
     assert after.controller_value <= 19.371369 <= after.optimum.high
     assert after.value.high - after.value.low < 1.5
-    assert after.errors.typical.epsilon < before.errors.typical.epsilon / 5
+    assert before.errors is None
+    assert after.errors.typical.epsilon < 1
     assert "Epsilon (reward)      at least" in str(after)
     assert json.loads(json.dumps(after.to_dict()))["guarantees"]["controller_gap"] == after.controller_gap
 
@@ -93,7 +94,7 @@ def test_the_estimate_agrees_with_playing_the_env(algorithm, seed, sees_rewards,
     played, error = played_value(agent, env, model.discount)
     assert certificate.value.mean == approx(played, abs=3 * error + certificate.value.high - certificate.value.mean)
     assert certificate.controller.value(certificate.model) == approx(certificate.controller_value)
-    assert (certificate.errors is not None) == (algorithm in (AISPPO, AISActorCritic))
+    assert certificate.has_heads == (algorithm in (AISPPO, AISActorCritic))
 
 
 def test_the_interval_covers_an_exact_value():
@@ -118,12 +119,60 @@ def test_an_agent_that_sees_rewards_meets_a_higher_optimum():
 
 def test_heads_that_predict_nothing_have_known_errors():
     agent = AISPPO("MlpLstmPolicy", TIGER, policy_kwargs=SMALL, seed=0)
+    agent.policy.heads.trained[:] = 1
     with th.no_grad():
         for parameter in [*agent.policy.heads.parameters(), *agent.policy.action_net.parameters()]:
             parameter.zero_()
     # It always listens, so it grows certain: the wrong door pays -100, and a sound has probability 0.85.
-    errors = certify(agent, episodes=10, deterministic=True).errors
+    errors = certify(agent, episodes=10, deterministic=True, max_nodes=2).errors
     assert (errors.worst.epsilon, errors.worst.delta, errors.typical.epsilon) == approx((100, 0.7, 1))
+
+
+@pytest.mark.parametrize(("ais_lambda", "head", "error"), [(1, "transition", "delta"), (0, "reward", "epsilon")])
+def test_a_head_that_was_not_trained_is_not_measured(ais_lambda, head, error):
+    agent = AISPPO("MlpLstmPolicy", TIGER, n_steps=32, ais_lambda=ais_lambda, policy_kwargs=SMALL, seed=0).learn(32)
+    certificate = certify(agent, episodes=5, max_nodes=2)
+    errors = certificate.to_dict()["estimates"]["errors"]
+    assert [name for name, value in errors["worst"].items() if value is None] == [error]
+    assert errors["typical"][error] is errors["loss_bound"] is None
+    assert f"the {head} head was not trained" in str(certificate)
+    assert "alpha" not in str(certificate)
+
+
+def test_epsilon_is_in_the_units_of_the_env(tmp_path):
+    model = tb.POMDP(np.ones((2, 1, 1)), np.ones((2, 1, 1)), [[100], [80]], 0.5)
+    env = VecNormalize(make_vec_env(lambda: FiniteEnv(model), 8), norm_obs=False)
+    agent = AISPPO("MlpLstmPolicy", env, learning_rate=0.01, n_steps=16, policy_kwargs=SMALL, seed=0).learn(3000)
+    agent.save(tmp_path / "agent")
+    for each in (agent, AISPPO.load(tmp_path / "agent")):
+        assert certify(each, model, episodes=5, max_nodes=2).errors.typical.epsilon < 10
+
+
+@pytest.mark.parametrize("algorithm", [AISPPO, RecurrentPPO])
+def test_the_statistics_of_training_are_used_or_asked_for(algorithm, tmp_path):
+    model = random_pomdp(7)
+    env = make_vec_env(lambda: FiniteEnv(model), 500, seed=0, wrapper_class=PreviousReward)
+    env = inner = VecNormalize(batch_finite(env), False, norm_reward=False, norm_obs_keys=["previous_reward"])
+    inner.obs_rms["previous_reward"].mean += 3
+    env = VecNormalize(env, False, norm_reward=False, norm_obs_keys=["previous_reward"])
+    env.obs_rms["previous_reward"].var *= 0.1
+    agent = algorithm("MultiInputLstmPolicy", env, n_steps=2, batch_size=1000, n_epochs=1, policy_kwargs=SMALL, seed=0)
+    sharpened(agent.learn(1)).save(tmp_path / "agent")
+    loaded = algorithm.load(tmp_path / "agent")
+
+    def value(*args, **kwargs):
+        return certify(*args, episodes=2000, max_nodes=2, precision=0.1, **kwargs).value.mean
+
+    played, error = played_value(agent, env, model.discount)
+    expected = value(agent, model)
+    assert expected == approx(played, abs=4 * error)
+    assert value(loaded, env) == approx(expected, abs=1e-4)
+    assert value(loaded, model, normaliser=inner) != approx(expected, abs=1e-3)
+    if algorithm is AISPPO:
+        assert value(loaded, model) == approx(expected, abs=1e-4)
+    else:
+        with pytest.raises(ValueError, match="pass that as `normaliser`"):
+            value(loaded, model)
 
 
 def test_the_report_leads_with_the_agent_and_offers_its_controller():

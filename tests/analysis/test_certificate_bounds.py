@@ -17,6 +17,7 @@ from sb3_ais.analysis.certificate_agent import Agent
 from sb3_ais.analysis.certificate_interval import mean_interval
 from sb3_ais.analysis.certificate_walk import Walker
 from sb3_ais.envs import FiniteEnv
+from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.tabular.belief import Belief
 from tests.analysis.test_certificate import SMALL, sharpened
 from tests.tabular.models import dense, dense_controller_value, random_pomdp, rows, tree_value
@@ -108,7 +109,7 @@ def test_no_belief_gains_outside_the_range(seed):
     model, rng = random_pomdp(seed, 0.9), np.random.default_rng(seed)
     # The range must hold for any baseline, however poor.
     baseline = tb.AlphaPolicy(rng.normal(size=(1 + seed % 4, 4)) * 10, np.zeros(1 + seed % 4, int))
-    walker = Walker(Agent(table_agent(model, np.eye(2))[0], model, None, False), baseline, 0)
+    walker = Walker(Agent(table_agent(model, np.eye(2))[0], model, [], False), baseline, 0)
     beliefs = np.pad(rows(rng, 200, 4 - seed % 2), [(0, 0), (0, seed % 2)])
     gains = np.array([walker.look(Belief.from_dense(belief)).gains for belief in beliefs])
     least, most = walker.gain_range()
@@ -140,10 +141,22 @@ def test_the_report_is_true_in_any_units():
     assert sum(map(check_wild_case, range(40))) >= 38
 
 
-@pytest.mark.parametrize("algorithm", [AISPPO, RecurrentPPO])
-def test_a_recurrent_agent_is_worth_what_all_its_histories_pay(algorithm):
+class Twisted(AISPolicy):
+    def next_state(self, memories, actions):
+        return super().next_state([-3 * memories[0], *memories[1:]], actions)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "options"),
+    [
+        (AISPPO, "MlpLstmPolicy", {}),
+        (AISPPO, Twisted, {"enable_critic_lstm": True}),
+        (RecurrentPPO, "MlpLstmPolicy", {}),
+    ],
+)
+def test_a_recurrent_agent_is_worth_what_all_its_histories_pay(algorithm, policy, options):
     model = random_pomdp(6, 0.25)
-    agent = sharpened(algorithm("MlpLstmPolicy", FiniteEnv(model), policy_kwargs=SMALL, seed=1))
+    agent = sharpened(algorithm(policy, FiniteEnv(model), policy_kwargs=SMALL | options, seed=1))
     transition, observation = dense(model.transition), dense(model.observation)
     joint, state, exact = model.start * model.start_observation.toarray().T, None, 0
     for step in range(10):

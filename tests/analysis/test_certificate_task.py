@@ -5,9 +5,11 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformAction, TransformReward
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
@@ -17,6 +19,7 @@ from sb3_ais import tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.analysis.certificate_task import find_model
 from sb3_ais.envs import FiniteEnv, MaskInObservation
+from sb3_ais.networks.policies import AISPolicy
 
 MODEL = tb.POMDP(np.ones((2, 1, 1)), np.ones((2, 1, 1)), [[1], [0]], 0.5)
 
@@ -28,6 +31,12 @@ def plain():
 def flipped(env=None):
     env = env or plain()
     return TransformAction(env, lambda action: 1 - action, env.action_space)
+
+
+def patched():
+    env = TimeLimit(plain(), 50)
+    env.step = lambda action: env.env.step(1 - action)
+    return env
 
 
 class Flipping(FiniteEnv):
@@ -56,11 +65,11 @@ def normalised(venv):
         (lambda: flipped(TimeLimit(Monitor(plain()), 50)), "TransformAction"),
         (lambda: TransformReward(Masked(MODEL), abs), "TransformReward"),
         (lambda: Monitor(Masked(MODEL)), "action_masks"),
+        (patched, "TimeLimit"),
         (lambda: Flipping(MODEL), "Flipping's own step"),
         (lambda: DummyVecEnv([plain, flipped]), "TransformAction"),
         (lambda: DummyVecEnv([plain, lambda: FiniteEnv(MODEL.with_discount(0.9))]), "different models"),
         (lambda: FlippingVecEnv([plain]), "FlippingVecEnv"),
-        (lambda: normalised(normalised(DummyVecEnv([plain]))), "a second VecNormalize"),
     ],
 )
 def test_what_may_change_the_task_is_refused(make, message):
@@ -119,13 +128,43 @@ def test_an_agent_trained_with_masks_is_refused(algorithm, policy, wrap, tmp_pat
             certify(each, MODEL)
 
 
-def test_an_agent_that_picks_its_own_actions_is_refused():
-    class Contrary(ActorCriticPolicy):
-        def _predict(self, observation, deterministic=False):
-            return 1 - super()._predict(observation, deterministic)
+class Contrary(ActorCriticPolicy):
+    def _predict(self, observation, deterministic=False):
+        return 1 - super()._predict(observation, deterministic)
 
-    with pytest.raises(ValueError, match="Contrary has its own _predict"):
-        certify(PPO(Contrary, plain()))
+
+class Choosy(AISPolicy):
+    def choose(self, *args, **kwargs):
+        return 1 - super().choose(*args, **kwargs)
+
+
+class Greedy(ActorCriticPolicy):
+    class Law(CategoricalDistribution):
+        def sample(self):
+            return self.mode()
+
+    def _build(self, lr_schedule):
+        self.action_dist = self.Law(2)
+        super()._build(lr_schedule)
+
+
+class Noisy(ActorCriticPolicy):
+    def _get_action_dist_from_latent(self, latent_pi):
+        return super()._get_action_dist_from_latent(latent_pi + th.randn_like(latent_pi))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "message"),
+    [
+        (PPO, Contrary, "Contrary has its own _predict"),
+        (AISPPO, Choosy, "Choosy has its own choose"),
+        (PPO, Greedy, "its Law picks actions"),
+        (PPO, Noisy, "noise of their own"),
+    ],
+)
+def test_an_agent_that_picks_its_own_actions_is_refused(algorithm, policy, message):
+    with pytest.raises(ValueError, match=message):
+        certify(algorithm(policy, plain(), seed=0))
 
 
 def test_an_agent_that_has_diverged_is_refused():
