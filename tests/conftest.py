@@ -17,4 +17,6 @@ def algo(request):
 def seeded():
     import torch as th
 
-    th.manual_seed(0)
+    from tests.toys import SEED
+
+    th.manual_seed(SEED)

@@ -22,8 +22,8 @@ from sb3_ais.networks.runtime import FewThreads, keep_heap_warm
 DEFAULT_TIMESTEPS = 200_000
 #: With ``ais_target="z"``, the share of the way to the extractor that its slow copy moves before each update
 SLOW_RATE = 0.05
-#: A minibatch's advantages are divided by at least this share of their deviation over the last rollouts. Else those that
-#: happen to lack a rare large reward would be blown up to the size of those that hold it, and outvote them.
+#: A minibatch's advantages are divided by at least this share of their deviation over the last rollouts. Else those
+#: that happen to lack a rare large reward would be blown up to the size of those that hold it, and outvote them.
 LEAST_SPREAD = 0.5
 
 

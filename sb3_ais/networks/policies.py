@@ -21,13 +21,16 @@ from sb3_ais.saving import replace_safely
 
 #: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
 FORGETFUL_CALLS = 3
-#: RecurrentPPO trains through these. Here they only serve callers, so overriding one would change nothing.
+#: RecurrentPPO trains or acts through these. Here they only serve callers, so overriding one would change nothing.
 CLOSED_METHODS = (
     "forward",
     "evaluate_actions",
     "get_distribution",
     "predict_values",
     "extract_features",
+    "obs_to_tensor",
+    "scale_action",
+    "unscale_action",
     "_predict",
     "_get_action_dist_from_latent",
 )

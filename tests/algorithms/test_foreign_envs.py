@@ -20,6 +20,8 @@ class TwoCues(ParallelEnv):
 
     def __init__(self):
         self.games = {agent: Cue(delay=0) for agent in self.possible_agents}
+        for index, game in enumerate(self.games.values()):
+            game.reset(seed=SEED + index)
 
     def observation_space(self, agent):
         return self.games[agent].observation_space
