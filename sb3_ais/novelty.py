@@ -78,7 +78,8 @@ class NoveltyBonus(BaseCallback):
 
     def _on_training_start(self) -> None:
         env = self.training_env
-        layout = Layout(env.observation_space, find_id_counts(env))
+        # A loaded model keeps the categories that it was trained with.
+        layout = getattr(self.model.policy, "layout", None) or Layout(self.model.observation_space, find_id_counts(env))
         self._leaves = [leaf for leaf in layout.leaves if leaf.n_changing]
         sizes: list[int] = []
         for leaf in self._leaves:
@@ -91,6 +92,8 @@ class NoveltyBonus(BaseCallback):
         self._hashes = np.zeros((env.num_envs, SLOTS), np.uint64)
         fresh = {"counts": np.zeros(sum(sizes), np.int64), "novelty": 0.0, "novel_steps": 0.0}
         self._state: dict[str, Any] = vars(self.model).setdefault("novelty_state", fresh)
+        if len(self._state["counts"]) != sum(sizes):  # They count other features
+            self._state.update(fresh)
         self._observe(self.model._last_obs, np.ones(env.num_envs, bool))
 
     def _observe(self, observation: Any, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,10 @@
 import collections
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from minigrid.core.constants import OBJECT_TO_IDX
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 
@@ -60,6 +62,15 @@ def test_any_algorithm_gets_it_and_its_counts_survive_saving(cls, policy, tmp_pa
         20, NoveltyBonus(), reset_num_timesteps=False
     )
     assert resumed.novelty_state["counts"][1] == 2 * model.novelty_state["counts"][1] == 8
+
+
+def test_it_resumes_after_new_minigrid_objects_were_registered(tmp_path, monkeypatch):
+    model = small(AISPPO, gym.make("MiniGrid-Empty-5x5-v0")).learn(32, NoveltyBonus())
+    model.save(tmp_path / "model")
+    monkeypatch.setitem(OBJECT_TO_IDX, "sand", 11)
+    resumed = AISPPO.load(tmp_path / "model", gym.make("MiniGrid-Empty-5x5-v0")).learn(32, NoveltyBonus())
+    before, after = (m.novelty_state["counts"] for m in (model, resumed))
+    assert (after >= before).all() and after.sum() > before.sum()
 
 
 def test_boxes_need_limits():

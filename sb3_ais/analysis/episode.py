@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
-from minigrid.core.constants import OBJECT_TO_IDX
+from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.core.grid import Grid
 from PIL import Image
 
@@ -42,6 +42,9 @@ def _play(model: AISModel, env: gym.Env, seed: int) -> Iterator[Moment]:
 
 
 def _render_view(cells: np.ndarray) -> np.ndarray:
+    """Draw a view. MiniGrid decodes only its own objects and colours, so any other is drawn as grey floor."""
+    foreign = (cells[..., :2] > [OBJECT_TO_IDX["agent"], COLOR_TO_IDX["grey"]]).any(-1, keepdims=True)
+    cells = np.where(foreign, [OBJECT_TO_IDX["floor"], COLOR_TO_IDX["grey"], 0], cells)
     grid, visible = Grid.decode(np.where(cells[..., :1] == OBJECT_TO_IDX["agent"], 0, cells))
     return grid.render(TILE, (len(cells) // 2, len(cells) - 1), 3, visible)
 

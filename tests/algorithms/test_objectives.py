@@ -147,6 +147,13 @@ def test_the_whole_loss_with_continuous_actions(algo):
     check_terms(model, expected)
 
 
+def test_values_are_clipped_round_those_of_the_rollout():
+    model = hand_made(AISPPO, spaces.Discrete(3), clip_range_vf=1)
+    model.rollout_buffer.values[:, 0] = [5, 2, 8, 5.5]  # So the new value of 5 counts as 5, 3, 7 and 5
+    _, logs = model._loss(next(model.rollout_buffer.minibatches(4, np.random.default_rng(0))))
+    assert logs["value_loss"] == pytest.approx((0 + 12**2 + 18**2 + 10**2) / 4)
+
+
 def test_the_gradient_is_clipped_to_its_largest_norm():
     options = {"optimizer_class": th.optim.SGD}
     model = small(

@@ -1,6 +1,8 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from minigrid.core.constants import OBJECT_TO_IDX
+from minigrid.core.world_object import Goal
 from PIL import Image
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -55,6 +57,15 @@ def test_rewards_and_values_are_in_the_envs_units_under_vec_normalize():
 def test_an_action_outside_the_space_is_refused():
     with pytest.raises(ValueError, match="outside the action space"):
         inspect(small(AISPPO, Noise()), np.ones(3), action=3)
+
+
+def test_pictures_show_objects_that_minigrid_does_not_know(tmp_path, monkeypatch):
+    monkeypatch.setitem(OBJECT_TO_IDX, "sand", 11)
+    monkeypatch.setattr(Goal, "encode", lambda _: (11, 1, 0))
+    env = gym.make("MiniGrid-Empty-5x5-v0", max_steps=12)
+    assert 11 in env.reset()[0]["image"]
+    draw_predictions(small(AISPPO, env).learn(16), env, tmp_path / "steps.png")
+    assert (tmp_path / "steps.png").stat().st_size > 5000
 
 
 def test_pictures_of_an_episode(tmp_path):
