@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sb3_ais.networks.extractor import AISFeaturesExtractor
     from sb3_ais.novelty import NoveltyBonus
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AISPPO", "AISActorCritic", "AISFeaturesExtractor", "Agent", "NoveltyBonus"]
 __getattr__ = lazy_names(
     __name__,
