@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
+
+docs: .venv/.installed
+	$(BIN)/python benchmarks/write_docs.py
 
 test: .venv/.installed
 	$(BIN)/ruff check .

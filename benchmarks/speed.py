@@ -1,5 +1,5 @@
 """
-Time sb3_ais beside its peers, and print Markdown tables.
+Time sb3_ais beside its peers. Each section prints its table, and replaces its own file in benchmarks/results/.
 
     python benchmarks/speed.py [SECTION ...]
 
@@ -14,7 +14,6 @@ import argparse
 import functools
 import multiprocessing
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch as th
+from doc_tables import render
+from measured import add_results_option, save
 from settings import HELD_OUT, TUNED, Noise, Setting
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -60,16 +61,7 @@ def race(contenders, seconds=0.5, rounds=ROUNDS):
 
 
 def spread(ratios):
-    return f"{np.median(ratios):.1f}x [{ratios.min():.1f}, {ratios.max():.1f}]"
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def header(*cells):
-    row(*cells)
-    row(*["---"] * len(cells))
+    return {"median": np.median(ratios), "low": ratios.min(), "high": ratios.max()}
 
 
 def trainer(model, callback=None):
@@ -83,21 +75,20 @@ def trainer(model, callback=None):
 
 def learner():
     """Steps per second on the same work: env, encoder, network sizes and batches. Our AIS loss is on."""
-    header("Observations", "Envs x steps, batch, epochs", "LSTM", OURS, PEER, "Ratio", "PPO")
-    ratios = []
+    rows = []
     for setting in TUNED + HELD_OUT:
         rates = race({name: trainer(setting.make_model(name)) for name in (OURS, PEER, "PPO")}, 0.6)
-        ours, peer, plain = (f"{np.median(rate) * setting.n_envs * setting.n_steps:,.0f}" for rate in rates.values())
-        marks = " (held out)" * (setting in HELD_OUT) + " (exempt)" * setting.exempt
-        row(str(setting).replace(" |", f"{marks} |", 1), ours, peer, spread(rates[OURS] / rates[PEER]), plain)
-        ratios += [] if setting.exempt else [np.median(rates[OURS] / rates[PEER])]
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x, without exempt rows.")
+        row = dict(zip(("kind", "batches", "lstm"), str(setting).split(" | "), strict=True))
+        row |= {"held_out": setting in HELD_OUT, "exempt": setting.exempt}
+        for key, rate in zip(("ours", "peer", "ppo"), rates.values(), strict=True):
+            row[key] = np.median(rate) * setting.n_envs * setting.n_steps
+        rows.append(row | {"ratio": spread(rates[OURS] / rates[PEER])})
+    return {"rows": rows}
 
 
 def env():
     """Steps per second of the MiniGrid VecEnv and of `DummyVecEnv`, under random actions, resets included."""
-    header("Task", "Envs", "Ours", "DummyVecEnv", "Ratio")
-    ratios = []
+    rows = []
     for task, n_envs in [(task, 32) for task in ENV_TASKS.split()] + [("DoorKey-8x8", 1), ("DoorKey-8x8", 256)]:
         name = f"MiniGrid-{task}-v0"
         envs = make_minigrid_vec_env(name, n_envs, 0), make_vec_env(name, n_envs, 0, wrapper_class=MiniGridWrapper)
@@ -108,9 +99,9 @@ def env():
             venv.step(actions[0])
         rates = race({venv: functools.partial(play, venv, actions) for venv in envs}, 0.1)
         ours, stock = (rate * actions.size for rate in rates.values())
-        row(task, n_envs, f"{np.median(ours):,.0f}", f"{np.median(stock):,.0f}", spread(ours / stock))
-        ratios += [np.median(ours / stock)] * (n_envs == 32)
-    print(f"\nMedian at 32 envs {np.median(ratios):.1f}x, lowest {min(ratios):.1f}x.")
+        medians = {"ours": np.median(ours), "stock": np.median(stock)}
+        rows.append({"task": task, "n_envs": n_envs, **medians, "ratio": spread(ours / stock)})
+    return {"rows": rows}
 
 
 def play(venv, actions):
@@ -138,10 +129,11 @@ def zoo():
         runs = plan_runs([], [task], [0], list(variants.items()), Protocol())
         built = {run.variant: set_up(run, Path(folder)) for run in runs}
         rates = race({name: trainer(model, manager.callbacks) for name, (manager, model) in built.items()}, 2)
-    header("Run", "Steps/s", "AISPPO on the fast env is")
     fastest, rollout = rates["AISPPO, fast env"], entry["n_envs"] * entry["n_steps"]
-    for name, rate in rates.items():
-        row(name, f"{np.median(rate) * rollout:,.0f}", spread(fastest / rate))
+    rows = [
+        {"run": name, "rate": np.median(rate) * rollout, "ratio": spread(fastest / rate)}
+        for name, rate in rates.items()
+    ]
 
     model = built["AISPPO, fast env"][1]
     sizes = {name: p.numel() for name, p in model.policy.named_parameters() if p.ndim == 2 and "tables" not in name}
@@ -150,18 +142,19 @@ def zoo():
     a, b, c = (th.zeros(shape).numpy() for shape in ((256, 256), (256, 512), (256, 512)))
     peak = race({0: lambda: add_product(a, False, b, c)})[0].max() * 256 * 256 * 512
     limit = peak / (acting + 3 * model.n_epochs * training)
-    print(f"\nThe matrix products alone, at {2 * peak / 1e9:.0f} GFLOP/s, would allow {limit:,.0f} steps/s.")
+    return {"rows": rows, "gflops": 2 * peak / 1e9, "limit": limit}
 
 
 def calls():
     """Milliseconds per call."""
-    header("Call", OURS, PEER, "Ratio")
+    rows = []
 
     def compare(label, make_call, seconds=0.2):
         functions = {name: make_call(name) for name in (OURS, PEER)}
         race(functions, 0, 1)
         rates = race(functions, seconds)
-        row(label, *(f"{1000 / np.median(rate):.4g}" for rate in rates.values()), spread(rates[OURS] / rates[PEER]))
+        ours, peer = (1000 / np.median(rate) for rate in rates.values())
+        rows.append({"call": label, "ours": ours, "peer": peer, "ratio": spread(rates[OURS] / rates[PEER])})
 
     def predict(setting, name, index):
         model = setting.make_model(name)
@@ -193,6 +186,7 @@ def calls():
         flags = "--env CartPoleNoVel-v1 -n 1 -params n_envs:1 n_steps:32 batch_size:32 n_epochs:1"
         starts = {OURS: f"-m sb3_ais train {flags}", PEER: f"-m rl_zoo3.train --algo ppo_lstm {flags}"}
         compare("zoo start-up, to one update", lambda name: python(*starts[name].split()), 0)
+    return {"rows": rows}
 
 
 def peak_megabytes(setting, name, rollouts):
@@ -208,15 +202,15 @@ def memory():
 
     def measure(*arguments):
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            return [f"{peak:,.0f}" for peak in pool.submit(peak_megabytes, *arguments).result()]
+            return pool.submit(peak_megabytes, *arguments).result()
 
-    header("Rollout", OURS, PEER)
+    rows = []
     grid, image = Setting("KeyCorridorS3R3", 64, 128, 512, 1), Setting("image", 16, 128, 256, 1, length=100)
     for setting in (grid, replace(grid, n_steps=1280), image, replace(image, n_steps=1280)):
-        label = f"{setting.kind}, {setting.n_envs} x {setting.n_steps}"
-        row(label, *measure(setting, OURS, [1]), *measure(setting, PEER, [1]))
+        (ours,), (peer,) = measure(setting, OURS, [1]), measure(setting, PEER, [1])
+        rows.append({"rollout": f"{setting.kind}, {setting.n_envs} x {setting.n_steps}", "ours": ours, "peer": peer})
     early, late = measure(TUNED[4], OURS, [30, 270])
-    print(f"\n{OURS} on KeyCorridorS3R3 peaks at {early} after 30 rollouts, and at {late} after 300.")
+    return {"rows": rows, "early": early, "late": late}
 
 
 class AllAllowed(Noise):
@@ -233,7 +227,7 @@ def features():
     def grid(task, **options):
         return AISPPO("MlpLstmPolicy", make_minigrid_vec_env(task, 16, 0, **options))
 
-    header("Option", "Steps/s", "Share")
+    rows = []
     for contenders in (
         {
             "default, vector observations": trainer(model()),
@@ -253,12 +247,14 @@ def features():
     ):
         rates, rollout = race(contenders, 0.4), AISPPO.auto_batches[0]
         for name, rate in rates.items():
-            row(name, f"{np.median(rate) * rollout:,.0f}", f"{np.median(rate / next(iter(rates.values()))):.2f}")
+            share = np.median(rate / next(iter(rates.values())))
+            rows.append({"option": name, "rate": np.median(rate) * rollout, "share": share})
+    return {"rows": rows}
 
 
 def analysis():
     """Milliseconds to export a default policy, and for one step of it on one vector observation."""
-    header("Memory", "`export_onnx`", "`predict`", "`inspect`", "onnxruntime")
+    rows = []
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     for kind in MEMORIES:
@@ -275,14 +271,19 @@ def analysis():
             "inspect": functools.partial(inspect, model, observation, state),
             "onnx": functools.partial(session.run, None, inputs),
         }
-        row(kind, *(f"{1000 / np.median(rate):.4g}" for rate in (rates | race(steps, 0.2)).values()))
+        rates |= race(steps, 0.2)
+        rows.append({"memory": kind} | {name: 1000 / np.median(rate) for name, rate in rates.items()})
+    return {"rows": rows}
 
 
 if __name__ == "__main__":
     sections = {section.__name__: section for section in (learner, env, zoo, calls, memory, features, analysis)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
-    for name in parser.parse_args().sections or sections:
-        print(f"## {name}\n\n{sections[name].__doc__}\n")
-        sections[name]()
-        print()
+    add_results_option(parser)
+    args = parser.parse_args()
+    if unknown := [name for name in args.sections if name not in sections]:
+        parser.error(f"there is no section {unknown[0]}: choose from {', '.join(sections)}")
+    for name in args.sections or sections:
+        save(args.results / f"speed_{name}.json", sections[name]())
+        print(f"## {name}\n\n{sections[name].__doc__}\n\n{render(f'speed_{name}', args.results)}", flush=True)

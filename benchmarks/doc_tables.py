@@ -1,0 +1,210 @@
+"""
+The manual's tables of figures.
+
+To add one, give it an entry in ``TABLES``, put ``<!-- table: NAME -->`` and ``<!-- end -->`` on two lines of a page,
+and run ``make docs``.
+"""
+
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measured import RESULTS, load
+
+from sb3_ais.benchmark.report import _markdown, _median_to_target, summary_table, task_name
+
+OURS, PEER = "ais_ppo", "ppo_lstm"
+FOUR = ["SimpleCrossingS9N3", "LavaCrossingS9N2", "KeyCorridorS3R3", "ObstructedMaze-1Dlh"]
+GRIDS = [
+    *("Empty-8x8", "DoorKey-8x8", "SimpleCrossingS9N1", "SimpleCrossingS9N2", "SimpleCrossingS9N3"),
+    *("SimpleCrossingS11N5", "LavaCrossingS9N1", "LavaCrossingS9N2", "KeyCorridorS3R1", "KeyCorridorS3R2"),
+    *("KeyCorridorS3R3", "ObstructedMaze-1Dl", "ObstructedMaze-1Dlh", "FourRooms", "MemoryS13"),
+]
+RATIO = "{ratio[median]:.1f}x [{ratio[low]:.1f}, {ratio[high]:.1f}]"
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> str:
+    """A table whose first ``names`` columns are aligned left, and the others right."""
+    head, *body = (f"| {' | '.join(cells)} |" for cells in (header, *rows))
+    return "\n".join([head, "|---" * names + "|--:" * (len(header) - names) + "|", *body]) + "\n"
+
+
+def columns(cells: dict[str, str | Callable], note: str | Callable = "", names: int = 1) -> Callable[[dict], str]:
+    """A table of saved rows. A cell is a format or a function of its row, and the note is one of the whole file."""
+
+    def fill(form: str | Callable, values: dict) -> str:
+        return form(values) if callable(form) else form.format(**values)
+
+    def table(saved: dict) -> str:
+        rows = [[fill(form, row) for form in cells.values()] for row in saved["rows"]]
+        return markdown(list(cells), rows, names) + (f"\n{fill(note, saved)}\n" if note else "")
+
+    return table
+
+
+def choose(runs: pd.DataFrame, tasks: Sequence[str] = (), labels: Sequence[str] = ()) -> pd.DataFrame:
+    """The runs of these tasks and labels, in this order. One that has no runs is a ``KeyError``."""
+    runs = runs.assign(task=runs["env"].map(task_name))
+    for column, wanted in (("label", labels), ("task", tasks)):
+        runs = runs.set_index(column).loc[list(wanted)].reset_index() if wanted else runs
+    return runs
+
+
+def summary(tasks: Sequence[str] = (), labels: Sequence[str] = ()) -> Callable[[pd.DataFrame], str]:
+    """The table of ``sb3-ais plot``."""
+    return lambda runs: summary_table(choose(runs, tasks, labels))
+
+
+def each_seed(runs: pd.DataFrame) -> str:
+    returns = runs.sort_values("seed")["final_return"]
+    places = 2 - int(np.digitize(returns.abs().max(), [10, 100]))
+    return ", ".join(f"{value:.{places}f}" for value in returns)
+
+
+def steps(runs: pd.DataFrame) -> str:
+    return f"{runs['steps'].median() / 1000:,.0f}k"
+
+
+def seconds(runs: pd.DataFrame) -> str:
+    return f"{runs['seconds'].median():.0f}"
+
+
+def parts(runs: pd.DataFrame) -> str:
+    def cell(arm: pd.DataFrame) -> str:
+        medians = _median_to_target(arm, "steps", 1000, 0), _median_to_target(arm, "seconds", 1, 1)
+        return "{}/{}: {}k, {} s".format(arm["steps_to_target"].count(), len(arm), *medians)
+
+    labels = [OURS, *(f"{OURS} {name}" for name in ("no_bonus", "no_ais", "mmd", "default_network")), "ppo"]
+    rows = [[label, *(cell(choose(runs, [task], [label])) for task in FOUR)] for label in labels]
+    return markdown(["Run", *FOUR], rows)
+
+
+def defaults(runs: pd.DataFrame) -> str:
+    def score(arm: pd.DataFrame) -> dict:
+        # The likeliest actions or sampled ones, whichever suit this agent better
+        returns = max(arm["final_return"], arm["sampled_return"], key=pd.Series.mean)
+        return {"mean": returns.mean(), "sem": returns.sem()}
+
+    def leads(first: dict, second: dict) -> bool:
+        return first["mean"] - second["mean"] > 2 * np.hypot(first["sem"], second["sem"])
+
+    labels, rows = [OURS, PEER, *sorted(set(runs["label"]) - {OURS, PEER})], []
+    random = {row["env"]: row for row in load(RESULTS / "random_play.json")["rows"]}
+    for env, task in runs.groupby("env"):
+        ours, peer, *_ = scores = [score(choose(task, labels=[label])) for label in labels]
+        verdict = (
+            "win" if leads(ours, peer) and leads(ours, random[env]) else "loss" if leads(peer, ours) else "unclear"
+        )
+        cells = ("{mean:.3f} ± {sem:.3f}".format(**each).removesuffix(" ± nan") for each in scores)
+        rows.append([task_name(env), verdict, f"{random[env]['mean']:.3f}", *cells])
+    totals = {"Seeds": lambda arm: str(arm["seed"].nunique()), "Median CPU seconds": seconds, "Median steps": steps}
+    for name, total in totals.items():
+        rows.append([f"*{name}*", "", "", *(total(choose(runs, labels=[label])) for label in labels)])
+    return markdown(["Task", "Verdict", "Random", *labels], rows, 2)
+
+
+def entries(runs: pd.DataFrame) -> str:
+    arms = choose(runs).groupby(["task", "label"])
+    rows = [[*names, each_seed(arm), steps(arm), seconds(arm)] for names, arm in arms]
+    return markdown(["Task", "Run", "Final return of each seed", "Steps", "Seconds"], rows, 2)
+
+
+def memories(runs: pd.DataFrame) -> str:
+    kinds = ["LSTM", "GRU", "Legendre"]
+    rows = [
+        [name, *(each_seed(choose(task, labels=[f"{OURS} {kind.lower()}"])) for kind in kinds)]
+        for name, task in choose(runs).groupby("task")
+    ]
+    return markdown(["Task", *kinds], rows)
+
+
+def distractors(runs: pd.DataFrame) -> str:
+    forms = {"observation": "Next observation", "z": "Next z", "reward": "Reward only", "off": "AIS loss off"}
+    rows = [
+        [name, noise, *(each_seed(choose(task, labels=[f"{OURS} {noise}_{form}"])) for form in forms)]
+        for name, task in choose(runs).groupby("task")
+        for noise in ("white", "drifting")
+    ]
+    return markdown(["Task", "Noise", *forms.values()], rows, 2)
+
+
+def learner_note(saved: dict) -> str:
+    ratios = [row["ratio"]["median"] for row in saved["rows"] if not row["exempt"]]
+    return f"Geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x, without exempt rows."
+
+
+def env_note(saved: dict) -> str:
+    ratios = [row["ratio"]["median"] for row in saved["rows"] if row["n_envs"] == 32]
+    return f"Median at 32 envs {statistics.median(ratios):.1f}x, lowest {min(ratios):.1f}x."
+
+
+#: For each file of a script's figures, its table
+SAVED = {
+    "speed_learner": columns(
+        {
+            "Observations": lambda row: row["kind"] + " (held out)" * row["held_out"] + " (exempt)" * row["exempt"],
+            "Envs x steps, batch, epochs": "{batches}",
+            "LSTM": "{lstm}",
+            "AISPPO": "{ours:,.0f}",
+            "RecurrentPPO": "{peer:,.0f}",
+            "Ratio": RATIO,
+            "PPO": "{ppo:,.0f}",
+        },
+        learner_note,
+        names=3,
+    ),
+    "speed_zoo": columns(
+        {"Run": "{run}", "Steps/s": "{rate:,.0f}", "AISPPO on the fast env is": RATIO},
+        "The matrix products alone, at {gflops:.0f} GFLOP/s, would allow {limit:,.0f} steps/s.",
+    ),
+    "speed_env": columns(
+        {"Task": "{task}", "Envs": "{n_envs}", "Ours": "{ours:,.0f}", "DummyVecEnv": "{stock:,.0f}", "Ratio": RATIO},
+        env_note,
+    ),
+    "speed_calls": columns({"Call": "{call}", "AISPPO": "{ours:.4g}", "RecurrentPPO": "{peer:.4g}", "Ratio": RATIO}),
+    "speed_memory": columns(
+        {"Rollout": "{rollout}", "AISPPO": "{ours:,.0f}", "RecurrentPPO": "{peer:,.0f}"},
+        "AISPPO on KeyCorridorS3R3 peaks at {early:,.0f} after 30 rollouts, and at {late:,.0f} after 300.",
+    ),
+    "speed_features": columns({"Option": "{option}", "Steps/s": "{rate:,.0f}", "Share": "{share:.2f}"}),
+    "speed_analysis": columns(
+        {
+            "Memory": "{memory}",
+            "`export_onnx`": "{export:.4g}",
+            "`predict`": "{predict:.4g}",
+            "`inspect`": "{inspect:.4g}",
+            "onnxruntime": "{onnx:.4g}",
+        }
+    ),
+}
+#: For each name in a page's marker, a file in ``results/`` and the function that makes a table of its contents
+TABLES = {
+    "minigrid": ("minigrid.csv", summary(GRIDS)),
+    "parts": ("comparison.csv", parts),
+    "clock": ("comparison.csv", summary(FOUR, [PEER, f"{PEER} stock", f"{PEER} stock_no_bonus"])),
+    "actor_critic": ("comparison.csv", summary(GRIDS[:-2], ["ais_ac"])),
+    "fallback": ("fallback.csv", summary()),
+    "parity": ("parity.csv", summary()),
+    "defaults": ("defaults.csv", defaults),
+    "entries": ("entries.csv", entries),
+    "memories": ("memories.csv", memories),
+    "distractors": ("distractors.csv", distractors),
+} | {name: (f"{name}.json", table) for name, table in SAVED.items()}
+
+
+def conditions(data: pd.DataFrame | dict) -> str:
+    if isinstance(data, dict):
+        return f"version {data['version']}, on {_markdown(data['machine'])}"
+    return "version " + " and ".join(sorted(set(re.findall(r"sb3_ais=(\S+)", " ".join(data["versions"])))))
+
+
+def render(name: str, folder: Path = RESULTS) -> str:
+    """A table, above a line that says where its figures come from."""
+    file, table = TABLES[name]
+    data = load(folder / file)
+    if isinstance(data, pd.DataFrame) and (data["error"] != "").any():
+        raise ValueError(f"{folder / file} holds a run that failed: run its sweep again, which retries it.")
+    return f"{table(data)}\n*`{file}`: {conditions(data)}.*\n"

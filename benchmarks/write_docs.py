@@ -1,0 +1,104 @@
+"""Bring the manual's tables and pictures up to date with ``benchmarks/results/``. This is ``make docs``."""
+
+import ast
+import hashlib
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium as gym
+from doc_tables import FOUR, GRIDS, OURS, PEER, TABLES, choose, render
+from measured import RESULTS, load
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+import sb3_ais
+from sb3_ais.benchmark.report import draw_curves
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+MARKED = re.compile(r"<!-- table: (\S+) -->\n(?:(?!<!-- table: ).)*?(<!-- end -->|(?=<!-- table: )|\Z)", re.DOTALL)
+
+
+class Picture(NamedTuple):
+    """``draw(path, data, *arguments)`` makes it, with the help of the module ``code``."""
+
+    draw: Callable[..., None]
+    data: Path
+    code: Path
+    arguments: tuple = ()
+
+    def digest(self) -> str:
+        """Stands for the picture in comparisons, since its pixels depend on the machine."""
+        # Imports, comments between definitions and line endings do not change a picture.
+        source = self.code.read_text(encoding="utf-8")
+        nodes = [node for node in ast.parse(source).body if not isinstance(node, ast.Import | ast.ImportFrom)]
+        code = [inspect.getsource(self.draw), *(ast.get_source_segment(source, node) for node in nodes)]
+        data = self.data.read_bytes().replace(b"\r\n", b"\n")
+        return hashlib.sha256(data + ascii([code, self.arguments]).encode()).hexdigest()
+
+
+def curves(path: Path, data: Path, against: str, tasks: list[str], labels: list[str]) -> None:
+    draw_curves(choose(load(data), tasks, labels), against, path)
+
+
+def predictions(path: Path, data: Path) -> None:
+    from sb3_ais.analysis import draw_predictions
+
+    draw_predictions(sb3_ais.AISPPO.load(data), gym.make("MiniGrid-KeyCorridorS3R3-v0"), path)
+
+
+REPORT, COMPARISON = Path(inspect.getfile(inspect.unwrap(draw_curves))), RESULTS / "comparison.csv"
+TALK = [task for task in GRIDS if task in (*FOUR, "SimpleCrossingS11N5", "KeyCorridorS3R2", "ObstructedMaze-1Dl")]
+PICTURES = {
+    "minigrid.png": Picture(curves, RESULTS / "minigrid.csv", REPORT, ("steps", GRIDS, [OURS])),
+    "clock.png": Picture(curves, COMPARISON, REPORT, ("seconds", FOUR, [OURS, f"{PEER} stock"])),
+    "talk.png": Picture(curves, COMPARISON, REPORT, ("steps", TALK, [OURS, f"{OURS} mmd", PEER])),
+    "predictions.png": Picture(predictions, RESULTS / "demo_agent.zip", ROOT / "sb3_ais/analysis/episode.py"),
+}
+
+
+def with_tables(page: Path) -> str:
+    """A page's text, with each marked table made afresh."""
+
+    def fill(match: re.Match) -> str:
+        if match[1] not in TABLES:
+            raise ValueError(f"{page} asks for the table {match[1]}, which is not in benchmarks/doc_tables.py.")
+        if not match[2]:
+            raise ValueError(f"{page} has no <!-- end --> after the table {match[1]}.")
+        return f"<!-- table: {match[1]} -->\n{render(match[1])}{match[2]}"
+
+    return MARKED.sub(fill, page.read_text(encoding="utf-8"))
+
+
+def is_current(path: Path, picture: Picture) -> bool:
+    if not path.exists():
+        return False
+    with Image.open(path) as image:
+        return image.info.get("Inputs") == picture.digest()
+
+
+def draw(path: Path, picture: Picture) -> None:
+    picture.draw(path, picture.data, *picture.arguments)
+    notes = PngInfo()
+    notes.add_text("Inputs", picture.digest())
+    with Image.open(path) as image:
+        pixels = image.convert("RGB")
+    pixels.save(path, pnginfo=notes, optimize=True)
+
+
+def main() -> None:
+    for page in sorted(DOCS.glob("*.md")):
+        if (text := with_tables(page)) != page.read_text(encoding="utf-8"):
+            page.write_text(text, encoding="utf-8")
+            print("Wrote", page)
+    for name, picture in PICTURES.items():
+        if not is_current(path := DOCS / "images" / name, picture):
+            draw(path, picture)
+            print("Drew", path)
+
+
+if __name__ == "__main__":
+    main()
