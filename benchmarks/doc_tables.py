@@ -5,6 +5,7 @@ To add one, give it an entry in ``TABLES``, put ``<!-- table: NAME -->`` and ``<
 and run ``make docs``.
 """
 
+import itertools
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ import pandas as pd
 from measured import RESULTS, load
 
 from sb3_ais.benchmark.report import _markdown, _median_to_target, summary_table, task_name
+from sb3_ais.tabular import TASKS
+from sb3_ais.tabular.report import span
 
 OURS, PEER = "ais_ppo", "ppo_lstm"
 FOUR = ["SimpleCrossingS9N3", "LavaCrossingS9N2", "KeyCorridorS3R3", "ObstructedMaze-1Dlh"]
@@ -23,6 +26,7 @@ GRIDS = [
     *("SimpleCrossingS11N5", "LavaCrossingS9N1", "LavaCrossingS9N2", "KeyCorridorS3R1", "KeyCorridorS3R2"),
     *("KeyCorridorS3R3", "ObstructedMaze-1Dl", "ObstructedMaze-1Dlh", "FourRooms", "MemoryS13"),
 ]
+AGENTS = {OURS: "AISPPO", "ais_ac": "AISActorCritic", PEER: "RecurrentPPO", "defaults": "AISPPO, defaults"}
 RATIO = "{ratio[median]:.1f}x [{ratio[low]:.1f}, {ratio[high]:.1f}]"
 
 
@@ -131,6 +135,23 @@ def distractors(runs: pd.DataFrame) -> str:
     return markdown(["Task", "Noise", *forms.values()], rows, 2)
 
 
+def planning_agents(saved: dict) -> str:
+    runs, rows = pd.json_normalize(saved["rows"]).sort_values("seed"), []
+    for task, algo in itertools.product(TASKS, AGENTS):
+        if len(arm := runs[(runs["task"] == task) & (runs["algo"] == algo)]):
+            number = ("{:.3f}" if arm["guarantees.optimum.low"].abs().max() < 1 else "{:.2f}").format
+            values, controller = arm["estimates.value.mean"], arm["guarantees.controller_value"]
+            cells = number(values.median()), ", ".join(map(number, values)), number(controller.median())
+            costs = f"{arm['steps'].median() / 1e6:.2f}M", f"{arm['cpu_seconds'].median():.0f}"
+            rows.append([task, AGENTS[algo], *cells, *costs])
+    header = ["Task", "Algorithm", "Value, median", "Each seed", "Controller, median", "Steps", "CPU s"]
+    return markdown(header, rows, 2)
+
+
+def solving_time(run: dict) -> str:
+    return f"stopped at {run['seconds']:.1f}" if run["stopped"] else f"{run['seconds']:.3f}"
+
+
 def learner_note(saved: dict) -> str:
     ratios = [row["ratio"]["median"] for row in saved["rows"] if not row["exempt"]]
     return f"Geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x, without exempt rows."
@@ -179,6 +200,27 @@ SAVED = {
             "onnxruntime": "{onnx:.4g}",
         }
     ),
+    "planning_solver": columns(
+        {
+            "Model": lambda row: _markdown(row["model"]),
+            "States": "{states}",
+            "Optimal value": lambda row: span(row["solve"]["lower"], row["solve"]["upper"], 6),
+            "`solve`, s": lambda row: solving_time(row["solve"]),
+            "Plain PBVI, s": lambda row: solving_time(row["plain"]),
+            "Its lower bound": "{plain[lower]:.6f}",
+        }
+    ),
+    "planning_reader": columns(
+        {
+            "File": lambda row: _markdown(row["file"]),
+            "Size, MB": "{megabytes:.2f}",
+            "Time, s": "{seconds:.3f}",
+            "Peak memory, MB": "{peak_megabytes:.1f}",
+        }
+    ),
+    "planning_envs": columns(
+        {"128 envs of": "{task}", "`DummyVecEnv`, steps/s": "{stock:,.0f}", "`FiniteVecEnv`, steps/s": "{ours:,.0f}"}
+    ),
 }
 #: For each name in a page's marker, a file in ``results/`` and the function that makes a table of its contents
 TABLES = {
@@ -192,13 +234,19 @@ TABLES = {
     "entries": ("entries.csv", entries),
     "memories": ("memories.csv", memories),
     "distractors": ("distractors.csv", distractors),
+    "planning_agents": ("planning_agents.jsonl", planning_agents),
+    "planning_tiger": ("planning_tiger.jsonl", planning_agents),
 } | {name: (f"{name}.json", table) for name, table in SAVED.items()}
 
 
 def conditions(data: pd.DataFrame | dict) -> str:
-    if isinstance(data, dict):
-        return f"version {data['version']}, on {_markdown(data['machine'])}"
-    return "version " + " and ".join(sorted(set(re.findall(r"sb3_ais=(\S+)", " ".join(data["versions"])))))
+    """The version and machine of a file, or those of its rows."""
+    if isinstance(data, pd.DataFrame):
+        found = [f"version {version}" for version in re.findall(r"sb3_ais=(\S+)", " ".join(data["versions"]))]
+    else:
+        busy = f", at a load average of {data['load']}" if data.get("load") else ""
+        found = ["version {version}, on {machine}".format(**data | row) + busy for row in data["rows"]]
+    return "; ".join(sorted(set(found)))
 
 
 def render(name: str, folder: Path = RESULTS) -> str:

@@ -17,10 +17,14 @@ def add_results_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--results", type=Path, default=RESULTS, help="a folder to save in, in place of the manual's")
 
 
+def origin() -> dict:
+    """The version and the machine that are measuring."""
+    return {"version": sb3_ais.__version__, "machine": f"one {get_host_cpu_name()} core of {os.cpu_count()}"}
+
+
 def save(path: Path, figures: dict) -> None:
-    """Replace one file with these figures, the version that gave them, and the machine."""
-    machine = f"one core of {os.cpu_count()} ({get_host_cpu_name()}), at a load average of {os.getloadavg()[0]:.1f}"
-    saved = {"version": sb3_ais.__version__, "machine": machine} | figures
+    """Replace one file with these figures and their origin."""
+    saved = origin() | {"load": round(os.getloadavg()[0], 1)} | figures
     # One row to a line, so that a diff shows which figures moved.
     rows = ",\n  ".join(map(json.dumps, saved.pop("rows")))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -28,5 +32,8 @@ def save(path: Path, figures: dict) -> None:
 
 
 def load(path: Path):
-    """A sweep's runs as a data frame, or what a script has saved as JSON."""
-    return load_results([path]) if path.suffix == ".csv" else json.loads(path.read_text(encoding="utf-8"))
+    """A sweep's runs as a data frame, or a dict with the ``rows`` that a script has saved."""
+    if path.suffix == ".csv":
+        return load_results([path])
+    text = path.read_text(encoding="utf-8")
+    return {"rows": list(map(json.loads, text.splitlines()))} if path.suffix == ".jsonl" else json.loads(text)

@@ -4,11 +4,12 @@ import argparse
 import contextlib
 import io
 import json
-import statistics
 import time
 from pathlib import Path
 
 import torch as th
+from doc_tables import AGENTS, planning_agents
+from measured import RESULTS, origin
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 
@@ -16,9 +17,6 @@ from sb3_ais import AISPPO
 from sb3_ais.analysis import certify
 from sb3_ais.tabular import TASKS
 from sb3_ais.zoo.launch import train_command
-
-TUNED = {"ais_ppo": "AISPPO", "ais_ac": "AISActorCritic", "ppo_lstm": "RecurrentPPO"}
-NAMES = TUNED | {"defaults": "AISPPO, defaults"}
 
 
 def train(algo: str, env_id: str, seed: int, folder: Path, configs: Path | None) -> BaseAlgorithm:
@@ -37,33 +35,13 @@ def run(algo: str, task: str, seed: int, logs: Path, configs: Path | None) -> di
     agent = train(algo, env_id, seed, logs / f"{task}-{seed}", configs)
     seconds = time.process_time() - began
     record = {"algo": algo, "task": task, "seed": seed, "steps": agent.num_timesteps, "cpu_seconds": round(seconds, 1)}
-    return record | certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
-
-
-def table(records: list[dict]) -> None:
-    print(
-        "| Task | Algorithm | Median | Each seed | Controller, median | Steps | CPU s |\n|---|---|---|---|---|---|---|"
-    )
-    for task in TASKS:
-        for algo, name in NAMES.items():
-            runs = sorted((r for r in records if (r["task"], r["algo"]) == (task, algo)), key=lambda r: r["seed"])
-            if runs:
-                places = 3 if abs(runs[0]["guarantees"]["optimum"]["low"]) < 1 else 2
-                values = [r["estimates"]["value"]["mean"] for r in runs]
-                cells = [
-                    f"{statistics.median(values):.{places}f}",
-                    ", ".join(f"{value:.{places}f}" for value in values),
-                    f"{statistics.median(r['guarantees']['controller_value'] for r in runs):.{places}f}",
-                    f"{runs[0]['steps'] / 1e6:.2f}M",
-                    f"{statistics.median(r['cpu_seconds'] for r in runs):.0f}",
-                ]
-                print(f"| {task} | {name} | {' | '.join(cells)} |")
+    return record | origin() | certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--algos", nargs="+", default=list(TUNED), choices=NAMES, help="defaults is AISPPO with no YAML"
+        "--algos", nargs="+", default=list(AGENTS)[:3], choices=AGENTS, help="defaults is AISPPO with no YAML"
     )
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
@@ -72,7 +50,7 @@ def main() -> None:
     parser.add_argument(
         "--results",
         type=Path,
-        default=Path(__file__).parent / "results" / "planning_agents.jsonl",
+        default=RESULTS / "planning_agents.jsonl",
         help="one line per run; those that it holds already are not repeated",
     )
     args = parser.parse_args()
@@ -84,7 +62,7 @@ def main() -> None:
             records.append(run(*key, args.logs, args.configs))
             with args.results.open("a") as file:
                 print(json.dumps(records[-1]), file=file)
-    table([r for r in records if r["algo"] in args.algos and r["task"] in args.tasks])
+    print(planning_agents({"rows": [r for r in records if r["algo"] in args.algos and r["task"] in args.tasks]}))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Draw the pictures of the planning tutorial, from a trained Tiger agent."""
 
-import argparse
 from pathlib import Path
 
 import gymnasium as gym
-import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from sb3_ais import AISPPO
 from sb3_ais import tabular as tb
@@ -15,7 +15,7 @@ TIGER = tb.tiger()
 COLOURS = ["#0072B2", "#E69F00", "#009E73"]
 
 
-def value_function(axes: plt.Axes, model: tb.POMDP) -> None:
+def value_function(axes: Axes, model: tb.POMDP) -> None:
     # A solution is exact only at the beliefs that its start can reach, so pool those of many starts.
     tables = model.transition, model.observation, model.reward, model.discount
     parts = [tb.solve(tb.POMDP(*tables, start=[p, 1 - p])).policy for p in np.linspace(0, 1, 21)]
@@ -35,7 +35,7 @@ def value_function(axes: plt.Axes, model: tb.POMDP) -> None:
     axes.legend(loc="upper center", ncols=3, frameon=False)
 
 
-def learnt_state(axes: plt.Axes, agent: AISPPO) -> None:
+def learnt_state(axes: Axes, agent: AISPPO) -> None:
     env, rng = gym.make("sb3_ais/Tiger-v0"), np.random.default_rng(0)
     zs, beliefs, choices = [], [], []
     for episode in range(8):
@@ -67,7 +67,7 @@ def learnt_state(axes: plt.Axes, agent: AISPPO) -> None:
     axes.legend(title="The agent's action", frameon=False)
 
 
-def controller_graph(axes: plt.Axes, agent: AISPPO) -> None:
+def controller_graph(axes: Axes, agent: AISPPO) -> None:
     certificate = certify(agent, TIGER)
     controller = certificate.controller
     used, _ = controller.used_edges(TIGER)
@@ -100,7 +100,7 @@ def controller_graph(axes: plt.Axes, agent: AISPPO) -> None:
     axes.axis("off")
 
 
-def bound_and_loss(axes: plt.Axes, optimum: tb.Solution) -> None:
+def bound_and_loss(axes: Axes, optimum: tb.Solution) -> None:
     resolutions = np.unique(np.geomspace(2, 100_000, 70).astype(int))
     results = [tb.quantise_beliefs(TIGER, n, optimum) for n in resolutions]
     axes.axhline(TIGER.trivial_bound, color="0.5", linestyle="--", label="trivial bound")
@@ -112,23 +112,14 @@ def bound_and_loss(axes: plt.Axes, optimum: tb.Solution) -> None:
     axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.6, 0.12))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agent", type=Path, help="an AISPPO agent trained on sb3_ais/Tiger-v0")
-    parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "docs" / "images")
-    args = parser.parse_args()
-    agent, optimum = AISPPO.load(args.agent), tb.solve(TIGER, 1e-6)
-    for name, draw, subject, height in (
-        ("value", value_function, TIGER, 3.6),
-        ("state", learnt_state, agent, 3.6),
-        ("controller", controller_graph, agent, 2.7),
-        ("bound", bound_and_loss, optimum, 3.6),
-    ):
-        figure, axes = plt.subplots(figsize=(6.4, height), layout="constrained")
-        axes.spines[["top", "right"]].set_visible(False)
-        draw(axes, subject)
-        figure.savefig(args.folder / f"planning-{name}.png", dpi=120)
-
-
-if __name__ == "__main__":
-    main()
+def draw(path: Path, agent: Path, name: str) -> None:
+    figure = Figure(figsize=(6.4, 2.7 if name == "controller" else 3.6), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    if name == "value":
+        value_function(axes, TIGER)
+    elif name == "bound":
+        bound_and_loss(axes, tb.solve(TIGER, 1e-6))
+    else:
+        {"state": learnt_state, "controller": controller_graph}[name](axes, AISPPO.load(agent))
+    figure.savefig(path, dpi=120)

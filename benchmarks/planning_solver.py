@@ -8,11 +8,12 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+from doc_tables import render
+from measured import add_results_option, save
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_ais import tabular as tb
 from sb3_ais.envs import batch_finite
-from sb3_ais.tabular.report import span
 from sb3_ais.tabular.solver import Progress
 
 PRECISION = 1e-3
@@ -64,21 +65,17 @@ def timed_solve(model: tb.POMDP, time_limit: float) -> tuple[float, float, float
     return steps[-1]
 
 
-def time_solvers(models: dict[str, tb.POMDP], time_limit: float) -> None:
+def time_solvers(models: dict[str, tb.POMDP], time_limit: float) -> list[dict]:
     tb.solve(tb.tiger())
-    print(
-        "| Model | States | Optimal value | `solve`, s | Plain PBVI, s | Its lower bound |",
-        "|---" * 6 + "|",
-        sep="\n",
-    )
+    rows = []
     for name, model in models.items():
         model = model.with_discount(0.95) if model.discount == 1 else model
         lower, upper, seconds = timed_solve(model, time_limit)
         value, plain_seconds = plain_pbvi(model, upper - PRECISION, time_limit)
-        bounds = span(lower, upper, 6)
-        ours = f"{seconds:.3f}" if upper - lower <= PRECISION else f"stopped at {seconds:.1f}"
-        plain = f"{plain_seconds:.3f}" if value >= upper - PRECISION else f"stopped at {plain_seconds:.1f}"
-        print(f"| {name} | {model.n_states} | {bounds} | {ours} | {plain} | {value:.6f} |")
+        ours = {"lower": lower, "upper": upper, "seconds": seconds, "stopped": bool(upper - lower > PRECISION)}
+        plain = {"lower": value, "seconds": plain_seconds, "stopped": bool(value < upper - PRECISION)}
+        rows.append({"model": name, "states": model.n_states, "solve": ours, "plain": plain})
+    return rows
 
 
 def write_ring(path: Path, n_states: int, as_matrices: bool) -> None:
@@ -102,8 +99,8 @@ def write_ring(path: Path, n_states: int, as_matrices: bool) -> None:
         print(f"R: * : * : * : * -0.01\nR: * : * : {n_states // 2} : * 1", file=file)
 
 
-def time_reader(files: list[Path]) -> None:
-    print("\n| File | Size, MB | Time, s | Peak memory, MB |\n|---|---|---|---|")
+def time_reader(files: list[Path]) -> list[dict]:
+    rows = []
     for path in files:
         began = time.process_time()
         tb.read_pomdp(path)
@@ -112,11 +109,13 @@ def time_reader(files: list[Path]) -> None:
         tb.read_pomdp(path)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"| {path.stem} | {path.stat().st_size / 1e6:.2f} | {seconds:.3f} | {peak / 1e6:.1f} |")
+        size = path.stat().st_size
+        rows.append({"file": path.stem, "megabytes": size / 1e6, "seconds": seconds, "peak_megabytes": peak / 1e6})
+    return rows
 
 
-def time_envs() -> None:
-    print("\n| 128 envs of | `DummyVecEnv`, steps/s | `FiniteVecEnv`, steps/s |\n|---|---|---|")
+def time_envs() -> list[dict]:
+    rows = []
     for task in ("Tiger", "DroneSurveillance"):
         rates = []
         for batched, steps in ((False, 300), (True, 3000)):
@@ -129,26 +128,33 @@ def time_envs() -> None:
             )
             for row in actions:
                 env.step(row)
-            rates.append(f"{round(actions.size / (time.process_time() - began), -3):,.0f}")
-        print(f"| {task} | {' | '.join(rates)} |")
+            rates.append(round(actions.size / (time.process_time() - began), -3))
+        rows.append({"task": task, "stock": rates[0], "ours": rates[1]})
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a folder of .POMDP files")
     parser.add_argument("--time-limit", type=float, default=5.0, help="CPU seconds for each solver on each model")
+    add_results_option(parser)
     args = parser.parse_args()
     files = sorted(args.folder.glob("*.POMDP"))
     if not files:
         parser.error(f"{args.folder} holds no .POMDP file")
-    time_solvers({path.stem: tb.read_pomdp(path) for path in files}, args.time_limit)
+
+    def keep(name: str, rows: list[dict]) -> None:
+        save(args.results / f"{name}.json", {"rows": rows})
+        print(render(name, args.results), flush=True)
+
+    keep("planning_solver", time_solvers({path.stem: tb.read_pomdp(path) for path in files}, args.time_limit))
     with tempfile.TemporaryDirectory() as folder:
         rings = []
         for n_states, as_matrices in ((600, False), (600, True), (10_000, False)):
             rings.append(Path(folder) / f"ring of {n_states:,} states{', as matrices' * as_matrices}.POMDP")
             write_ring(rings[-1], n_states, as_matrices)
-        time_reader([max(files, key=lambda path: path.stat().st_size), *rings])
-    time_envs()
+        keep("planning_reader", time_reader([max(files, key=lambda path: path.stat().st_size), *rings]))
+    keep("planning_envs", time_envs())
 
 
 if __name__ == "__main__":

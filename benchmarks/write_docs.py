@@ -32,10 +32,12 @@ class Picture(NamedTuple):
 
     def digest(self) -> str:
         """Stands for the picture in comparisons, since its pixels depend on the machine."""
-        # Imports, comments between definitions and line endings do not change a picture.
-        source = self.code.read_text(encoding="utf-8")
-        nodes = [node for node in ast.parse(source).body if not isinstance(node, ast.Import | ast.ImportFrom)]
-        code = [inspect.getsource(self.draw), *(ast.get_source_segment(source, node) for node in nodes)]
+        # Imports and line endings do not change a picture.
+        lines = self.code.read_text(encoding="utf-8").split("\n")
+        for node in reversed(ast.parse("\n".join(lines)).body):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                del lines[node.lineno - 1 : node.end_lineno]
+        code = [inspect.getsource(self.draw), *filter(None, lines)]
         data = self.data.read_bytes().replace(b"\r\n", b"\n")
         return hashlib.sha256(data + ascii([code, self.arguments]).encode()).hexdigest()
 
@@ -50,6 +52,12 @@ def predictions(path: Path, data: Path) -> None:
     draw_predictions(sb3_ais.AISPPO.load(data), gym.make("MiniGrid-KeyCorridorS3R3-v0"), path)
 
 
+def tiger(path: Path, data: Path, name: str) -> None:
+    import planning_figures
+
+    planning_figures.draw(path, data, name)
+
+
 REPORT, COMPARISON = Path(inspect.getfile(inspect.unwrap(draw_curves))), RESULTS / "comparison.csv"
 TALK = [task for task in GRIDS if task in (*FOUR, "SimpleCrossingS11N5", "KeyCorridorS3R2", "ObstructedMaze-1Dl")]
 PICTURES = {
@@ -57,6 +65,11 @@ PICTURES = {
     "clock.png": Picture(curves, COMPARISON, REPORT, ("seconds", FOUR, [OURS, f"{PEER} stock"])),
     "talk.png": Picture(curves, COMPARISON, REPORT, ("steps", TALK, [OURS, f"{OURS} mmd", PEER])),
     "predictions.png": Picture(predictions, RESULTS / "demo_agent.zip", ROOT / "sb3_ais/analysis/episode.py"),
+} | {
+    f"planning-{name}.png": Picture(
+        tiger, RESULTS / "tiger_agent.zip", ROOT / "benchmarks/planning_figures.py", (name,)
+    )
+    for name in ("value", "state", "controller", "bound")
 }
 
 
