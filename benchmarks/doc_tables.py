@@ -17,7 +17,7 @@ from measured import RESULTS, load
 
 from sb3_ais.benchmark.report import _markdown, _median_to_target, summary_table, task_name
 from sb3_ais.tabular import TASKS
-from sb3_ais.tabular.report import span
+from sb3_ais.tabular.printed_bounds import span
 
 OURS, PEER = "ais_ppo", "ppo_lstm"
 FOUR = ["SimpleCrossingS9N3", "LavaCrossingS9N2", "KeyCorridorS3R3", "ObstructedMaze-1Dlh"]

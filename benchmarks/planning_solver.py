@@ -14,7 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_ais import tabular as tb
 from sb3_ais.envs import batch_finite
-from sb3_ais.tabular.solver import Progress
+from sb3_ais.tabular.solver.search import Progress
 
 PRECISION = 1e-3
 

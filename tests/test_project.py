@@ -18,7 +18,7 @@ LEVELS = [
     {"networks", "novelty"},
     {"algorithms", "AISPPO", "AISActorCritic"},
     {"zoo", "analysis", "agent", "Agent"},
-    {"benchmark", "planning_cli"},
+    {"benchmark"},
     {"cli"},
     {"__main__"},
 ]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sb3_ais._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from sb3_ais.analysis.certificate import certify
+    from sb3_ais.analysis.certificate.certify import certify
     from sb3_ais.analysis.episode import draw_predictions, record_gif
     from sb3_ais.analysis.export import export_onnx
     from sb3_ais.analysis.insight import Insight, inspect
@@ -15,7 +15,7 @@ __getattr__ = lazy_names(
     __name__,
     {
         "Insight": "insight",
-        "certify": "certificate",
+        "certify": "certificate.certify",
         "draw_predictions": "episode",
         "export_onnx": "export",
         "inspect": "insight",

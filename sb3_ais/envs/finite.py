@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image, ImageDraw
 
-from sb3_ais.tabular.model import MDP, POMDP
-from sb3_ais.tabular.reader import read_pomdp
-from sb3_ais.tabular.simulator import simulator_of
-from sb3_ais.tabular.tasks import TASKS
+from sb3_ais.tabular.files.pomdp_format import read_pomdp
+from sb3_ais.tabular.models.mdp import MDP, POMDP
+from sb3_ais.tabular.models.simulator import simulator_of
+from sb3_ais.tabular.models.tasks import TASKS
 
 
 class FiniteEnv(gym.Env[np.int64, np.int64]):

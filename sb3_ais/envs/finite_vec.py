@@ -18,7 +18,7 @@ from sb3_ais.envs.batched import Batch, BatchedVecEnv, wrappers_of
 from sb3_ais.envs.finite import FiniteEnv
 from sb3_ais.envs.wrappers import PreviousReward
 from sb3_ais.layout import PREVIOUS_REWARD
-from sb3_ais.tabular.simulator import simulator_of
+from sb3_ais.tabular.models.simulator import simulator_of
 
 # Importing the zoo swaps Gymnasium's TimeLimit for a subclass that ends the same episodes. This is the original.
 TimeLimit: Any = next(cls for cls in gym.wrappers.TimeLimit.__mro__ if cls.__module__.startswith("gymnasium."))

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_ais import tabular as tb
 from sb3_ais.envs import FiniteEnv, FiniteVecEnv, PreviousReward, batch_finite
-from tests.tabular.models import dense, random_mdp, random_pomdp
+from tests.tabular.random_models import dense, random_mdp, random_pomdp
 
 IDS = [f"sb3_ais/{task}-v0" for task in tb.TASKS]
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from sb3_ais import tabular as tb
-from tests.tabular.models import dense, rows
+from tests.tabular.random_models import dense, rows
 
 fractions = np.vectorize(Fraction, otypes=[object])
 

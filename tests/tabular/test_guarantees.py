@@ -11,9 +11,9 @@ from pytest import approx
 from scipy import sparse, spatial
 
 from sb3_ais import tabular as tb
-from sb3_ais.tabular import dynamic, report
+from sb3_ais.tabular import dynamic_programming, printed_bounds
 from tests.tabular import exact
-from tests.tabular.models import dense, random_mdp, rows
+from tests.tabular.random_models import dense, random_mdp, rows
 
 MACHINE = tb.MDP([[[0.9, 0.1], [0, 1]], [[1, 0], [1, 0]]], [[1, 0], [-1, -1]], 0.9, start=[1, 0])
 
@@ -73,13 +73,13 @@ def test_a_huge_value_does_not_disturb_states_that_cannot_reach_it(mixes):
     rng = np.random.default_rng(0)
     part, reward = rows(rng, 300, 300) if mixes else np.roll(np.eye(300), 1, axis=1), rng.normal(size=300)
     moves = sparse.csr_array(np.kron([[1, 0], [0.5, 0.5]], part))
-    values = dynamic.chain_values(moves, np.append(reward, 1e20 * reward), 0.99)
+    values = dynamic_programming.chain_values(moves, np.append(reward, 1e20 * reward), 0.99)
     assert values[:300] == approx(np.linalg.solve(np.eye(300) - 0.99 * part, reward), abs=1e-9)
 
 
 def test_rounding_does_not_keep_policy_iteration_going(monkeypatch):
-    solves = Mock(wraps=dynamic.evaluate_policy)
-    monkeypatch.setattr(dynamic, "evaluate_policy", solves)
+    solves = Mock(wraps=dynamic_programming.evaluate_policy)
+    monkeypatch.setattr(dynamic_programming, "evaluate_policy", solves)
     # Along a ring with one reward the values fade, until both directions tie within rounding.
     moves = [0.2 * np.eye(2000) + 0.8 * np.roll(np.eye(2000), step, axis=1) for step in (1, -1)]
     plan = tb.solve_mdp(tb.MDP(moves, np.eye(2000)[[0, 0]], 0.95))
@@ -225,12 +225,15 @@ def test_printed_bounds_are_rounded_outwards():
     values = rng.integers(-999, 1000, 300) * 10.0 ** rng.integers(-9, 20, 300)
     for value in [*(values * (1 + rng.choice([0, 1e-15, -1e-15, 1e-3], 300))), 1e300, 1e-300, 0.0, np.inf]:
         low, high = map(
-            float, report.span(value, value, report.decimals(abs(value), 3) + 9 * int(value > 1e299)).split(" to ")
+            float,
+            printed_bounds.span(value, value, printed_bounds.decimals(abs(value), 3) + 9 * int(value > 1e299)).split(
+                " to "
+            ),
         )
         assert low <= value <= high
-        assert float(report.at_least(value, 2)) <= value <= float(report.at_most(value, 2))
-    assert (report.span(-1e-9, 0.3, 2), report.span(-0.0, -1e-9, 1)) == ("-0.01 to 0.30", "0.0 to 0.0")
-    assert (report.at_least(1.2399, 3), report.at_most(1.2301, 3)) == ("1.23", "1.24")
+        assert float(printed_bounds.at_least(value, 2)) <= value <= float(printed_bounds.at_most(value, 2))
+    assert (printed_bounds.span(-1e-9, 0.3, 2), printed_bounds.span(-0.0, -1e-9, 1)) == ("-0.01 to 0.30", "0.0 to 0.0")
+    assert (printed_bounds.at_least(1.2399, 3), printed_bounds.at_most(1.2301, 3)) == ("1.23", "1.24")
 
 
 def test_the_text_of_a_result_is_a_guarantee_too():

@@ -7,7 +7,7 @@ from pytest import approx
 
 from sb3_ais import tabular as tb
 from sb3_ais.losses import categorical_score, mixture_score
-from tests.tabular.models import IPMS
+from tests.tabular.random_models import IPMS
 
 POINTS, P, Q = [0, 1, 3], np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.2, 0.6])
 

@@ -1,0 +1,1 @@
+"""Finite models: their arrays and checks, the built-in tasks, and their simulation."""
