@@ -2,7 +2,7 @@
 The manual's tables of figures.
 
 To add one, give it an entry in ``TABLES``, put ``<!-- table: NAME -->`` and ``<!-- end -->`` on two lines of a page,
-and run ``make docs``.
+and run ``make docs``. The name ``sources`` gives the file, version and machine of each table on its page.
 """
 
 import itertools
@@ -26,6 +26,7 @@ GRIDS = [
     *("SimpleCrossingS11N5", "LavaCrossingS9N1", "LavaCrossingS9N2", "KeyCorridorS3R1", "KeyCorridorS3R2"),
     *("KeyCorridorS3R3", "ObstructedMaze-1Dl", "ObstructedMaze-1Dlh", "FourRooms", "MemoryS13"),
 ]
+PARTS = ["no_bonus", "no_ais", "mmd", "default_network"]
 AGENTS = {OURS: "AISPPO", "ais_ac": "AISActorCritic", PEER: "RecurrentPPO", "defaults": "AISPPO, defaults"}
 RATIO = "{ratio[median]:.1f}x [{ratio[low]:.1f}, {ratio[high]:.1f}]"
 
@@ -76,14 +77,16 @@ def seconds(runs: pd.DataFrame) -> str:
     return f"{runs['seconds'].median():.0f}"
 
 
-def parts(runs: pd.DataFrame) -> str:
+def to_target(*labels: str) -> Callable[[pd.DataFrame], str]:
+    """The same in brief, with a row for each label and a column for each of the four tasks."""
+
     def cell(arm: pd.DataFrame) -> str:
         medians = _median_to_target(arm, "steps", 1000, 0), _median_to_target(arm, "seconds", 1, 1)
         return "{}/{}: {}k, {} s".format(arm["steps_to_target"].count(), len(arm), *medians)
 
-    labels = [OURS, *(f"{OURS} {name}" for name in ("no_bonus", "no_ais", "mmd", "default_network")), "ppo"]
-    rows = [[label, *(cell(choose(runs, [task], [label])) for task in FOUR)] for label in labels]
-    return markdown(["Run", *FOUR], rows)
+    return lambda runs: markdown(
+        ["Run", *FOUR], [[label, *(cell(choose(runs, [task], [label])) for task in FOUR)] for label in labels]
+    )
 
 
 def defaults(runs: pd.DataFrame) -> str:
@@ -225,8 +228,8 @@ SAVED = {
 #: For each name in a page's marker, a file in ``results/`` and the function that makes a table of its contents
 TABLES = {
     "minigrid": ("minigrid.csv", summary(GRIDS)),
-    "parts": ("comparison.csv", parts),
-    "clock": ("comparison.csv", summary(FOUR, [PEER, f"{PEER} stock", f"{PEER} stock_no_bonus"])),
+    "parts": ("comparison.csv", to_target(OURS, *(f"{OURS} {name}" for name in PARTS), "ppo")),
+    "clock": ("comparison.csv", to_target(f"{PEER} stock", f"{PEER} stock_no_bonus", PEER)),
     "actor_critic": ("comparison.csv", summary(GRIDS[:-2], ["ais_ac"])),
     "fallback": ("fallback.csv", summary()),
     "parity": ("parity.csv", summary()),
@@ -249,10 +252,17 @@ def conditions(data: pd.DataFrame | dict) -> str:
     return "; ".join(sorted(set(found)))
 
 
+def sources(names: Sequence[str]) -> str:
+    """A line that gives the files of these tables, grouped by their conditions."""
+    groups: dict[str, list[str]] = {}
+    for file in dict.fromkeys(TABLES[name][0] for name in names):
+        groups.setdefault(conditions(load(RESULTS / file)), []).append(f"`{file}`")
+    return "".join(f"{', '.join(files)}: {shared}.\n" for shared, files in groups.items())
+
+
 def render(name: str, folder: Path = RESULTS) -> str:
-    """A table, above a line that says where its figures come from."""
     file, table = TABLES[name]
     data = load(folder / file)
     if isinstance(data, pd.DataFrame) and (data["error"] != "").any():
         raise ValueError(f"{folder / file} holds a run that failed: run its sweep again, which retries it.")
-    return f"{table(data)}\n*`{file}`: {conditions(data)}.*\n"
+    return table(data)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
-from doc_tables import FOUR, GRIDS, OURS, PEER, TABLES, choose, render
+from doc_tables import FOUR, GRIDS, OURS, PEER, TABLES, choose, render, sources
 from measured import RESULTS, load
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
@@ -75,15 +75,18 @@ PICTURES = {
 
 def with_tables(page: Path) -> str:
     """A page's text, with each marked table made afresh."""
+    text = page.read_text(encoding="utf-8")
+    names = [name for name, _ in MARKED.findall(text) if name != "sources"]
+    if unknown := [name for name in names if name not in TABLES]:
+        raise ValueError(f"{page} asks for the table {unknown[0]}, which is not in benchmarks/doc_tables.py.")
 
     def fill(match: re.Match) -> str:
-        if match[1] not in TABLES:
-            raise ValueError(f"{page} asks for the table {match[1]}, which is not in benchmarks/doc_tables.py.")
-        if not match[2]:
-            raise ValueError(f"{page} has no <!-- end --> after the table {match[1]}.")
-        return f"<!-- table: {match[1]} -->\n{render(match[1])}{match[2]}"
+        name, end = match.groups()
+        if not end:
+            raise ValueError(f"{page} has no <!-- end --> after the table {name}.")
+        return f"<!-- table: {name} -->\n{sources(names) if name == 'sources' else render(name)}{end}"
 
-    return MARKED.sub(fill, page.read_text(encoding="utf-8"))
+    return MARKED.sub(fill, text)
 
 
 def is_current(path: Path, picture: Picture) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,9 @@ def test_each_table_stands_once_and_pages_of_results_have_no_others(docs):
     names = []
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
-        names += [name for name, _ in docs.MARKED.findall(text)]
+        found = [name for name, _ in docs.MARKED.findall(text)]
+        assert not found or "sources" in found, f"{page.name} does not say where its figures come from."
+        names += [name for name in found if name != "sources"]
         if re.search("results|speed|benchmarks", page.name):
             assert "\n|" not in docs.MARKED.sub("", text), f"{page.name} has a table that is not generated."
     assert sorted(names) == sorted(docs.TABLES)
@@ -85,11 +88,14 @@ def test_a_picture_goes_stale_with_its_data_or_code_only(docs, tmp_path):
     assert not current_with(b"1\n", b"WIDTH = 1\n", picture._replace(draw=current_with))
 
 
-def test_a_new_measurement_brings_its_own_version(docs, tmp_path, monkeypatch):
+def test_a_new_measurement_brings_its_own_conditions(docs, tmp_path, monkeypatch):
     from measured import save
 
     monkeypatch.setattr(sb3_ais, "__version__", "9.9")
+    monkeypatch.setattr("doc_tables.RESULTS", tmp_path)
+    shutil.copy(docs.RESULTS / "speed_env.json", tmp_path)
     save(tmp_path / "speed_features.json", {"rows": [{"option": "new", "rate": 1234.4, "share": 0.5}]})
-    *_, rule, row, _, source = docs.render("speed_features", tmp_path).splitlines()
-    assert (rule, row) == ("|---|--:|--:|", "| new | 1,234 | 0.50 |")
-    assert re.search(r"version 9\.9, on one .+ core of \d+, at a load average of", source)
+    assert docs.render("speed_features", tmp_path).endswith("|---|--:|--:|\n| new | 1,234 | 0.50 |\n")
+    old, new = docs.sources(["speed_env", "speed_features"]).splitlines()
+    assert old.startswith("`speed_env.json`: version") and "version 9.9" not in old
+    assert new.startswith("`speed_features.json`: version 9.9, on one")
