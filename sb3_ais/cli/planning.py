@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from sb3_ais.saving import replace_safely
 from sb3_ais.tabular import POMDP, TASKS, read_pomdp, solve, start_belief
-from sb3_ais.tabular.printed_bounds import decimals, span
+from sb3_ais.tabular.printed_bounds import at_least, at_most, decimals, span
 
 _STOPS = {
     "precision": "reached the precision",
@@ -74,16 +74,12 @@ def solve_command(argv: list[str]) -> None:
     _check_output(args.output)
     model = _load_model(args.model, args.discount)
     with _progress() as bar:
-        task = bar.add_task("Starting")
-        solution = solve(
-            model,
-            args.precision,
-            args.time_limit,
-            memory_limit=args.memory_limit * 1e9,
-            progress=lambda now: bar.update(
-                task, description=f"{now.lower:.6g} to {now.upper:.6g}", completed=now.seconds, total=args.time_limit
-            ),
-        )
+        task = bar.add_task("Starting", total=args.time_limit)
+
+        def show(now: Any) -> None:
+            bar.update(task, description=f"{at_least(now.lower, 6)} to {at_most(now.upper, 6)}", completed=now.seconds)
+
+        solution = solve(model, args.precision, args.time_limit, memory_limit=args.memory_limit * 1e9, progress=show)
     _save(args.output, vectors=solution.policy.vectors, actions=solution.policy.actions)
     if args.json:
         print(
@@ -94,7 +90,7 @@ def solve_command(argv: list[str]) -> None:
     actions = {model.actions[solution.policy(start_belief(model, obs))] for obs in first[:100]}
     places = max(decimals(max(abs(solution.lower), abs(solution.upper)), 6), decimals(args.precision, 2))
     print(model)
-    print(f"Optimal value  {span(solution.lower, solution.upper, places)} (gap {solution.gap:.2g})")
+    print(f"Optimal value  {span(solution.lower, solution.upper, places)} (gap {at_most(solution.gap, 2)})")
     print(f"First action   {' or '.join(sorted(actions))}")
     print(f"Policy         {len(solution.policy.actions):,} vectors, from {solution.n_beliefs:,} beliefs")
     print(f"Search         {solution.seconds:.2f} s, {_STOPS[solution.stopped_by]}")

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_ais import AISPPO, AISActorCritic
 from sb3_ais import tabular as tb
 from sb3_ais.analysis import certify
+from sb3_ais.cli import planning
 from sb3_ais.cli.planning import certify_command, solve_command
 from sb3_ais.envs import FiniteEnv, PreviousReward
 from sb3_ais.tabular.printed_bounds import span
+from sb3_ais.tabular.solver.search import Progress
 
 GUESS = """discount: 1 values: reward states: heads tails actions: say-heads say-tails observations: 1
 start: 0.75 0.25 T: * identity O: * uniform R: say-heads : heads : * : * 1 R: say-tails : tails : * : * 1"""
@@ -55,6 +58,22 @@ def test_solve_saves_a_policy(tmp_path, capsys):
 
 def test_printed_bounds_round_outwards():
     assert (span(-1.234, 1.234, 2), span(1.239, 1.241, 2)) == ("-1.24 to 1.24", "1.23 to 1.25")
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "shown", "gap"),
+    [(1.0000099, 1.1240001, "1 to 1.12401", "0.13"), (-2.0000001, -1.8999999, "-2.00001 to -1.89999", "0.11")],
+)
+def test_solve_rounds_its_gap_and_its_progress_outwards(lower, upper, shown, gap, monkeypatch, capsys):
+    def solve(model, *_, progress, **__):
+        progress(Progress(0.0, lower, upper))
+        return replace(tb.solve(model, precision=50), lower=lower, upper=upper)
+
+    bar = planning._progress()
+    monkeypatch.setattr(planning, "_progress", lambda: bar)
+    monkeypatch.setattr(planning, "solve", solve)
+    solve_command(["Tiger"])
+    assert (bar.tasks[0].description, capsys.readouterr().out.splitlines()[1].split("gap ")[1]) == (shown, f"{gap})")
 
 
 @pytest.mark.parametrize("algorithm", [AISPPO, AISActorCritic, RecurrentPPO, PPO, A2C])
