@@ -1,20 +1,9 @@
 """Planning on finite models: exact information states, the bounds of approximate ones, and a POMDP solver."""
 
 from sb3_ais.tabular.bounds.ais_errors import AISErrors, ais_errors, lipschitz_constants
+from sb3_ais.tabular.bounds.for_mdps import Approximation, Interval, abstract_features, model_mismatch, quantise_actions
+from sb3_ais.tabular.bounds.for_pomdps import compress_history, compress_observations, history_errors, quantise_beliefs
 from sb3_ais.tabular.bounds.ipm import IPM, MMD, BoundedLipschitz, Kolmogorov, TotalVariation, Wasserstein
-from sb3_ais.tabular.bounds.mdp_approximations import (
-    Approximation,
-    Interval,
-    abstract_features,
-    model_mismatch,
-    quantise_actions,
-)
-from sb3_ais.tabular.bounds.pomdp_approximations import (
-    compress_history,
-    compress_observations,
-    history_errors,
-    quantise_beliefs,
-)
 from sb3_ais.tabular.dynamic_programming import Plan, evaluate_policy, solve_mdp
 from sb3_ais.tabular.files.pomdp_format import read_pomdp
 from sb3_ais.tabular.information.belief import Belief, start_belief, update_belief

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import lgmres, splu
 
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP
+from sb3_ais.tabular.models.mdp import MDP, entry_rows, one_hot
 
 # The size up to which a dense factorisation is the fastest
 _DENSE = 400
@@ -113,6 +113,13 @@ def value_error(transition: sparse.csr_array, reward: np.ndarray, discount: floa
     return float(max((step + noise).max(), -(step - noise).max(axis=0).min()) / (1 - discount))
 
 
+def policy_table(policy: ArrayLike, n_rows: int, n_actions: int) -> sparse.csr_array:
+    """Check a policy that gives each row an action, or a distribution over actions, and return the distributions."""
+    if np.shape(policy) == (n_rows, n_actions):
+        return checks.normalise(sparse.csr_array(np.asarray(policy, dtype=float)), "policy", " in row {}".format)
+    return one_hot(checks.indices(policy, (n_rows,), "policy", n_actions), n_actions)
+
+
 def evaluate_policy(model: MDP, policy: ArrayLike, horizon: int | None = None) -> np.ndarray:
     """
     The exact value of a stationary policy that sees the state.
@@ -124,8 +131,8 @@ def evaluate_policy(model: MDP, policy: ArrayLike, horizon: int | None = None) -
     """
     if horizon is None:
         model.require_discount()
-    choice = checks.policy_table(policy, model.n_states, model.n_actions)
-    rows = choice.indices * model.n_states + checks.entry_rows(choice)
+    choice = policy_table(policy, model.n_states, model.n_actions)
+    rows = choice.indices * model.n_states + entry_rows(choice)
     mix = sparse.csr_array((choice.data, rows, choice.indptr), shape=(model.n_states, model.reward.size))
     return chain_values(mix @ model.transition_rows, mix @ model.reward.ravel(), model.discount, horizon)
 

@@ -64,9 +64,7 @@ class _Graph:
         return targets
 
 
-def extract_controller(
-    agent: Agent, max_nodes: int, enough: float, progress: Callable[[float], None] = lambda fraction: None
-) -> Controller:
+def extract_controller(agent: Agent, max_nodes: int, enough: float, progress: Callable[[float], None]) -> Controller:
     """
     Try ever finer controllers, and return the best.
 

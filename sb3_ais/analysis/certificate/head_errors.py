@@ -7,7 +7,7 @@ import numpy as np
 from sb3_ais.analysis.certificate.walk import Walker
 from sb3_ais.tabular import AISErrors
 from sb3_ais.tabular.information.belief import Belief
-from sb3_ais.tabular.models import checks
+from sb3_ais.tabular.models.mdp import one_hot
 
 #: The heads are checked on this many episodes, for at most this many steps, and until the discount falls to this.
 EPISODES, STEPS, TAIL = 64, 300, 1e-6
@@ -47,8 +47,7 @@ def measure_heads(walker: Walker) -> HeadErrors | None:
     agent, model = walker.agent, walker.model
     if not any(agent.predicts):
         return None
-    plain = model.next_observation_rows @ checks.one_hot(agent.plain_obs, agent.n_plain_obs)
-    laws = [plain[first : first + model.n_states] for first in range(0, plain.shape[0], model.n_states)]
+    laws = model.per_action(model.next_observation_rows @ one_hot(agent.plain_obs, agent.n_plain_obs))
     histories = walker.begin(walker.rng.choice(len(walker.starts.obs), EPISODES, p=walker.starts.probability))
     worst, total, weights, extremes = np.zeros(2), np.zeros(2), 0.0, []
     for weight in model.discount ** np.arange(STEPS):
@@ -63,12 +62,7 @@ def measure_heads(walker: Walker) -> HeadErrors | None:
         total += weight * (errors * decision.probs).sum(axis=(1, 2))
         weights += weight * len(reward)
         extremes += [float(reward.min()), float(reward.max())]
-
-    def of_trained(pair: np.ndarray) -> Errors:
-        return Errors(
-            *(error if trained else None for error, trained in zip(pair.tolist(), agent.predicts, strict=True))
-        )
-
     rho = (max(extremes) - min(extremes)) / (2 * (1 - model.discount))
     bound = AISErrors(*worst.tolist()).loss_bound(rho, model.discount) if all(agent.predicts) else None
-    return HeadErrors(of_trained(worst), of_trained(total / weights), bound)
+    largest, typical = np.where(agent.predicts, [worst, total / weights], np.array(None))
+    return HeadErrors(Errors(*largest), Errors(*typical), bound)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from sb3_ais.analysis.certificate.agent import Decision
 from sb3_ais.analysis.certificate.confidence import mean_interval
-from sb3_ais.analysis.certificate.walk import Histories, Lookahead, Walker
+from sb3_ais.analysis.certificate.walk import Histories, Walker
 
 #: The largest 1 / (1 - discount). An episode takes twice as many steps on average.
 MAX_HORIZON = 15_000
@@ -67,17 +65,14 @@ class _Tree:
         parent = np.arange(len(looks)).repeat(counts)
         action = np.concatenate([look.children.action for look in looks])
         chance = np.concatenate([look.children.probability for look in looks]) * decision.probs[parent, action]
-        self._sort_out(
-            self.walker.model.discount * weights[parent] * chance, partial(self._pick, decision, looks, parent, action)
-        )
 
-    def _pick(
-        self, decision: Decision, looks: list[Lookahead], parent: np.ndarray, action: np.ndarray, chosen: np.ndarray
-    ) -> Histories:
-        owners = parent[chosen]
-        children = chosen - parent.searchsorted(owners)
-        steps = [looks[owner].follow(child) for owner, child in zip(owners.tolist(), children.tolist(), strict=True)]
-        return self.walker.extend(steps, decision.state[owners], action[chosen])
+        def pick(chosen: np.ndarray) -> Histories:
+            owners = parent[chosen]
+            children = chosen - parent.searchsorted(owners)
+            steps = [looks[at].follow(child) for at, child in zip(owners.tolist(), children.tolist(), strict=True)]
+            return self.walker.extend(steps, decision.state[owners], action[chosen])
+
+        self._sort_out(self.walker.model.discount * weights[parent] * chance, pick)
 
     def _sort_out(self, weights: np.ndarray, pick: Pick) -> None:
         is_likely, rng = weights * self.episodes >= 1, self.walker.rng

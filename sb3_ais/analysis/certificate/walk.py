@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_ais.analysis.certificate.agent import Agent, Decision
 from sb3_ais.tabular import AlphaPolicy
-from sb3_ais.tabular.information.belief import Belief, Branches, Filter
+from sb3_ais.tabular.information.belief import Belief, Branches, Filter, Table
 from sb3_ais.tabular.solver import backups
 
 _CACHE_BYTES = 2e8
@@ -65,13 +65,12 @@ class Walker:
         # Any subset of the vectors keeps the sum's mean, so a model with dense beliefs takes only the newest.
         work = len(self._filter.branch(Belief.from_dense(self.model.start)).mass)
         self._vectors = optimum.vectors[-max(32, 500_000 // max(1, work)) :].T.copy()
-        self._labels = np.arange(self._vectors.shape[1])
         self._known: dict[Belief, Lookahead] = {}
         self._bytes = 0
 
-    def baseline(self, beliefs: backups.Table) -> np.ndarray:
+    def baseline(self, beliefs: Table) -> np.ndarray:
         """``f`` of each belief."""
-        return backups.best_products(beliefs, self._vectors, self._labels)
+        return backups.best_products(beliefs, self._vectors)
 
     def gain_range(self) -> tuple[float, float]:
         """The least and the most that a step can gain, at any belief. An episode that has ended gains 0."""
@@ -123,9 +122,8 @@ class Walker:
         for_action, for_obs = self.rng.random((2, len(histories.obs)))
         actions = (decision.probs.cumsum(axis=1)[:, :-1] <= for_action[:, None]).sum(axis=1)
         gains, draws = [], []
-        for look, action, uniform in zip(
-            map(self.look, histories.beliefs), actions.tolist(), for_obs.tolist(), strict=True
-        ):
+        for belief, action, uniform in zip(histories.beliefs, actions.tolist(), for_obs.tolist(), strict=True):
+            look = self.look(belief)
             gains.append(look.gains)
             draws.append(look.draw(action, uniform))
         going = np.array([draw is not None for draw in draws]) & wanted

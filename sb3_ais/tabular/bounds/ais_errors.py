@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sb3_ais.tabular.bounds.ipm import IPM, TOTAL_VARIATION, Wasserstein
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP
+from sb3_ais.tabular.models.mdp import MDP, one_hot
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def ais_errors(
     a = checks.indices(actions, (model.n_actions,), "actions", approximate.n_actions)
     rows = (a[:, None] * approximate.n_states + z).ravel()
     epsilon = np.abs(model.reward.ravel() - approximate.reward.ravel()[rows]).max()
-    true_law = model.transition_rows @ checks.one_hot(z, approximate.n_states)
+    true_law = model.transition_rows @ one_hot(z, approximate.n_states)
     return AISErrors(float(epsilon), ipm.largest(true_law - approximate.transition_rows[rows]))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sb3_ais.tabular.models import checks
+from sb3_ais.tabular.models.mdp import entry_rows
 
 ANY = -1
 _BLOCK = 1 << 18
@@ -119,5 +120,5 @@ class Entries:
         for actions, states, columns in named:
             cells = ((actions * n_states + states).ravel(), columns.ravel())
             support = support + sparse.csr_array((np.ones(columns.size, dtype=bool), cells), shape=support.shape)
-        data = self.lookup(*np.divmod(checks.entry_rows(support), n_states), support.indices)
+        data = self.lookup(*np.divmod(entry_rows(support), n_states), support.indices)
         return sparse.csr_array((data, support.indices, support.indptr), shape=support.shape)

@@ -59,8 +59,8 @@ def read_pomdp(path: str | os.PathLike, *, discount: float | None = None) -> POM
     try:
         return parser.parse()
     except ValueError as error:
-        line = "" if parser.position is None else f", line {parser.line}"
-        raise ValueError(f"{path}{line}: {error}") from None
+        line = parser.text.count("\n", 0, parser.position) + 1
+        raise ValueError(f"{path}: {error}" if parser.position is None else f"{path}, line {line}: {error}") from None
 
 
 def _quote(word: str) -> str:
@@ -88,10 +88,6 @@ class _Parser:
         #: Whether a colon stood before a row or matrix, and the first entry that would then have two readings
         self.colon_before_rows = False
         self.doubtful: int | None = None
-
-    @property
-    def line(self) -> int:
-        return self.text.count("\n", 0, self.position) + 1
 
     def parse(self) -> POMDP:
         at = len(self.text) - len(self.text.lstrip())

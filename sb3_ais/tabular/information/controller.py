@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from sb3_ais.tabular.dynamic_programming import chain_values, value_error
+from sb3_ais.tabular.dynamic_programming import chain_values, policy_table, value_error
 from sb3_ais.tabular.models import checks
 from sb3_ais.tabular.models.mdp import POMDP
 
@@ -63,7 +63,7 @@ class Controller:
     policy: np.ndarray
 
     def __post_init__(self) -> None:
-        table = checks.policy_table(self.policy, *self.memory.successor.shape[:2])
+        table = policy_table(self.policy, *self.memory.successor.shape[:2])
         object.__setattr__(self, "policy", table.toarray())
 
     @property
@@ -79,16 +79,13 @@ class Controller:
         first.eliminate_zeros()
         first_keys = self.memory.start[first.col] * size + first.row
         number: dict[int, int] = {}
+        pairs: list[int] = []
 
         def numbers(keys: np.ndarray) -> np.ndarray:
             distinct, inverse = np.unique(keys, return_inverse=True)
-            for key in distinct.tolist():
-                if key not in number:
-                    number[key] = len(pairs)
-                    pairs.append(key)
-            return np.array([number[key] for key in distinct.tolist()])[inverse]
+            pairs.extend(key for key in distinct.tolist() if key not in number)
+            return np.array([number.setdefault(key, len(number)) for key in distinct.tolist()])[inverse]
 
-        pairs: list[int] = []
         first_pairs = numbers(first_keys)
         # Expand a block of pairs at a time, since their outcomes can outnumber the chain's entries by far.
         widest = np.diff(model.transition_rows.indptr).max() * np.diff(model.observation_rows.indptr).max()

@@ -146,17 +146,14 @@ def belief_mdp(
     """
     _check_delay(model, delay, 1, max_states)
     rewards, beliefs = _rewards_after(model), Filter(model)
+    prior, first = Belief.from_dense(model.start), beliefs.start()
 
     def law(children: Branches, action: int, queue: Queue) -> Law:
-        return [
-            ((children.belief(c), queue), children.probability[c])
-            for c in np.flatnonzero(children.action == action).tolist()
-        ]
+        taken = np.flatnonzero(children.action == action).tolist()
+        return [((children.belief(c), queue), children.probability[c]) for c in taken]
 
     def fill(queue: Queue) -> Law:
-        return (
-            law(beliefs.start(), 0, queue) if len(queue) == delay else [((Belief.from_dense(model.start), queue), 1.0)]
-        )
+        return law(first, 0, queue) if len(queue) == delay else [((prior, queue), 1.0)]
 
     def step(value: tuple[Belief, Queue]) -> list[tuple[float, Law]]:
         belief, queue = value

@@ -1,4 +1,4 @@
-"""Sparse tables of probabilities: size limits, validation and index arithmetic."""
+"""The limits on a model's size, and the checks of the arrays that users pass."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ ROW_TOLERANCE = 1.0001e-5
 class RowError(ValueError):
     """A row is not a distribution. ``table`` and ``row`` let a file reader add the line."""
 
-    def __init__(self, message: str, table: str = "", row: int = 0):
+    def __init__(self, message: str, table: str, row: int):
         super().__init__(message)
         self.table, self.row = table, row
 
@@ -114,34 +114,3 @@ def names(given: Sequence[str] | None, count: int, what: str) -> tuple[str, ...]
     if given is not None and len(given) != count:
         raise ValueError(f"There are {count} {what} but {len(given)} names for them.")
     return tuple(map(str, range(count) if given is None else given))
-
-
-def entry_rows(table: sparse.csr_array) -> np.ndarray:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
-
-
-def gather(pointers: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """
-    List the entries of some rows of a CSR table, row after row.
-
-    :param pointers: The table's ``indptr``
-    :param rows: The rows, which may repeat
-    :return: For each entry, the position of its row in ``rows``, and its own position in the table
-    """
-    counts = pointers[rows + 1] - pointers[rows]
-    check_size(int(counts.sum()), MAX_ENTRIES, "combinations of a transition and an observation")
-    owner = np.repeat(np.arange(len(rows)), counts)
-    return owner, np.arange(len(owner)) + (pointers[rows] - (np.cumsum(counts) - counts))[owner]
-
-
-def one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
-    """The table whose row ``i`` is certain of ``columns[i]``."""
-    return sparse.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), shape=(len(columns), width))
-
-
-def policy_table(policy: Any, n_rows: int, n_actions: int) -> sparse.csr_array:
-    """Check a policy that gives each row an action, or a distribution over actions, and return the distributions."""
-    if np.shape(policy) == (n_rows, n_actions):
-        return normalise(sparse.csr_array(np.asarray(policy, dtype=float)), "policy", lambda row: f" in row {row}")
-    return one_hot(indices(policy, (n_rows,), "policy", n_actions), n_actions)

@@ -1,5 +1,5 @@
 """
-Finite MDPs and POMDPs, validated once.
+Finite MDPs and POMDPs, validated once and stored as sparse tables with a row per action and state.
 
 Axes mean the same everywhere: ``a`` is an action, ``s`` the state before it, ``s'`` the state after it and ``y`` an
 observation. The action comes first, as in a ``.POMDP`` file.
@@ -34,6 +34,30 @@ def check_discount(discount: float) -> float:
     if not 0 <= discount <= 1:
         raise ValueError(f"The discount must lie between 0 and 1, not {discount}.")
     return float(discount)
+
+
+def entry_rows(table: sparse.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
+
+
+def _gather(pointers: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """
+    List the entries of some rows of a CSR table, row after row.
+
+    :param pointers: The table's ``indptr``
+    :param rows: The rows, which may repeat
+    :return: For each entry, the position of its row in ``rows``, and its own position in the table
+    """
+    counts = pointers[rows + 1] - pointers[rows]
+    checks.check_size(int(counts.sum()), checks.MAX_ENTRIES, "combinations of a transition and an observation")
+    owner = np.repeat(np.arange(len(rows)), counts)
+    return owner, np.arange(len(owner)) + (pointers[rows] - (np.cumsum(counts) - counts))[owner]
+
+
+def one_hot(columns: np.ndarray, width: int) -> sparse.csr_array:
+    """The table whose row ``i`` is certain of ``columns[i]``."""
+    return sparse.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), shape=(len(columns), width))
 
 
 class MDP:
@@ -89,7 +113,7 @@ class MDP:
         if count := np.size(terminal):
             self.is_terminal[checks.indices(terminal, (count,), "terminal", self.n_states)] = True
             ends = np.tile(self.is_terminal, self.n_actions)
-            table.data[ends[checks.entry_rows(table)]] = 0
+            table.data[ends[entry_rows(table)]] = 0
             rows = np.flatnonzero(ends)
             table = table + sparse.csr_array((np.ones(len(rows)), (rows, rows % self.n_states)), shape=table.shape)
         #: ``transition[a][s]`` is row ``a * n_states + s``
@@ -105,10 +129,10 @@ class MDP:
         action, state = divmod(row, self.n_states)
         return f" for action {self.actions[action]!r} and state {self.states[state]!r}"
 
-    def _set_reward(self, reward: ArrayLike | Payoff) -> None:
+    def _set_reward(self, reward: ArrayLike | Payoff, *observation_axis: int) -> None:
         if not isinstance(reward, Payoff):
             array = np.asarray(reward, dtype=float)
-            axes = self._reward_axes()
+            axes = (self.n_actions, self.n_states, self.n_states, *observation_axis)
             if array.ndim < 2 or array.shape != axes[: array.ndim]:
                 shapes = " or ".join(str(axes[:n]) for n in range(2, len(axes) + 1))
                 raise ValueError(f"`reward` must have shape {shapes}, with the action first, not {array.shape}.")
@@ -124,22 +148,20 @@ class MDP:
         mean = np.bincount(rows, probability * self.payoffs, self.n_actions * self.n_states)
         self.reward = mean.reshape(self.n_actions, self.n_states)
 
-    def _reward_axes(self) -> tuple[int, ...]:
-        return self.n_actions, self.n_states, self.n_states
-
     def paid_outcomes(self) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
         """The row, the probability and the indices of each outcome that has its own reward."""
         if self.pays_by_observation:
             raise ValueError("An MDP has no observations for its reward to depend on.")
-        return checks.entry_rows(self.transition_rows), self.transition_rows.data, (self.transition_rows.indices,)
+        return entry_rows(self.transition_rows), self.transition_rows.data, (self.transition_rows.indices,)
 
-    def _per_action(self, table: sparse.csr_array) -> tuple[sparse.csr_array, ...]:
+    def per_action(self, table: sparse.csr_array) -> tuple[sparse.csr_array, ...]:
+        """Split a table with a row per action and state into one matrix per action."""
         return tuple(table[first : first + self.n_states] for first in range(0, table.shape[0], self.n_states))
 
     @cached_property
     def transition(self) -> tuple[sparse.csr_array, ...]:
         """``transition[a][s, s']``"""
-        return self._per_action(self.transition_rows)
+        return self.per_action(self.transition_rows)
 
     @property
     def trivial_bound(self) -> float:
@@ -206,7 +228,7 @@ class POMDP(MDP):
 
         shape = (self.n_states, self.n_observations)
         if start_observation is None:
-            start_observation = checks.one_hot(np.zeros(self.n_states, dtype=np.int32), self.n_observations)
+            start_observation = one_hot(np.zeros(self.n_states, dtype=np.int32), self.n_observations)
         if np.shape(start_observation) != shape:
             raise ValueError(f"`start_observation` must have shape {shape}, not {np.shape(start_observation)}.")
         self.start_observation = checks.normalise(
@@ -214,16 +236,12 @@ class POMDP(MDP):
             "start observation",
             lambda row: f" for state {self.states[row]!r}",
         )
-        self._set_reward(reward)
-
-    def _reward_axes(self) -> tuple[int, ...]:
-        return *super()._reward_axes(), self.n_observations
+        self._set_reward(reward, self.n_observations)
 
     def paid_outcomes(self) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
         if not self.pays_by_observation:
             return super().paid_outcomes()
-        rows = np.arange(self.n_actions * self.n_states)
-        rows, probability, next_state, obs = self.outcomes(rows)
+        rows, probability, next_state, obs = self.outcomes(np.arange(self.n_actions * self.n_states))
         return rows, probability, (next_state, obs)
 
     def outcomes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -234,15 +252,15 @@ class POMDP(MDP):
         :return: For each outcome: the position of its pair in ``rows``, its probability, ``s'`` and ``y``
         """
         moves, sights = self.transition_rows, self.observation_rows
-        owner, move = checks.gather(moves.indptr, rows)
+        owner, move = _gather(moves.indptr, rows)
         next_state = moves.indices[move]
-        which, sight = checks.gather(sights.indptr, (rows - rows % self.n_states)[owner] + next_state)
+        which, sight = _gather(sights.indptr, (rows - rows % self.n_states)[owner] + next_state)
         return owner[which], moves.data[move][which] * sights.data[sight], next_state[which], sights.indices[sight]
 
     @cached_property
     def observation(self) -> tuple[sparse.csr_array, ...]:
         """``observation[a][s', y]``"""
-        return self._per_action(self.observation_rows)
+        return self.per_action(self.observation_rows)
 
     @cached_property
     def next_observation_rows(self) -> sparse.csr_array:

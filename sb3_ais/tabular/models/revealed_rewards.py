@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import POMDP
+from sb3_ais.tabular.models.mdp import POMDP, entry_rows
 
 
 class Revealed(NamedTuple):
@@ -51,7 +51,7 @@ def reveal_rewards(model: POMDP) -> Revealed:
     choices = sparse.vstack([model.observation_rows, model.start_observation, sparse.eye_array(width)], format="csr")
     own = np.append(origin, model.reward.size + state).reshape(-1, len(keys))
     sights = choices[np.where(drawn < width, model.reward.size + size + drawn, own).ravel()]
-    pair = paid[checks.entry_rows(sights) % len(keys)] * width + sights.indices
+    pair = paid[entry_rows(sights) % len(keys)] * width + sights.indices
     pairs, columns = np.unique(pair, return_inverse=True)
     sights = sparse.csr_array((sights.data, columns, sights.indptr), shape=(sights.shape[0], len(pairs)))
     obs, reward = pairs % width, levels[pairs // width]

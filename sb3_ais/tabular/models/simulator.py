@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP, POMDP
+from sb3_ais.tabular.models.mdp import MDP, POMDP, entry_rows
 
 
 class _Rows:
@@ -17,7 +16,7 @@ class _Rows:
 
     def __init__(self, table: sparse.csr_array):
         self.first, self.last, self.columns = table.indptr[:-1], table.indptr[1:] - 1, table.indices
-        rows, total = checks.entry_rows(table), np.cumsum(table.data)
+        rows, total = entry_rows(table), np.cumsum(table.data)
         self.edges = rows + (total - np.append(0, total)[self.first][rows]).clip(max=1)
         self.edges[self.last] = np.arange(1, len(self.last) + 1)
 
@@ -41,7 +40,7 @@ class Simulator:
         if isinstance(model, POMDP):
             self._sights, self._first_sights = _Rows(model.observation_rows), _Rows(model.start_observation)
         if model.pays_by_observation:
-            rows = checks.entry_rows(model.transition_rows)
+            rows = entry_rows(model.transition_rows)
             after = rows - rows % model.n_states + self._moves.columns
             assert self._sights is not None
             counts = (self._sights.last - self._sights.first + 1)[after]

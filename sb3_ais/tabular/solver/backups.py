@@ -1,87 +1,13 @@
 """
-The compiled loops of the belief update and the point-based solver.
+The compiled loops of the point-based solver. Beliefs need not sum to 1, since every bound is homogeneous.
 
-They use plain loops and few array functions, which keeps compilation to a few seconds. A batch of sparse beliefs is
-``(pointers, states, mass)`` as in a CSR matrix; the beliefs need not sum to 1, since every bound is homogeneous.
+They use plain loops and few array functions, which keeps compilation to a few seconds.
 """
 
 import numpy as np
 
 from sb3_ais._jit import njit
-
-Array = np.ndarray
-Table = tuple[Array, Array, Array]
-
-
-@njit
-def branch(
-    states: Array, mass: Array, moves: Table, sights: Table, n_states: int, n_actions: int, n_observations: int
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """
-    Everything that can follow one belief. The mass of each child is the probability of reaching it.
-
-    :return: The children's pointers, states and mass; then the action, observation and probability of each
-    """
-    move_start, move_to, move_p = moves
-    sight_start, sight_of, sight_p = sights
-    # First predict the next state under each action, which also counts the entries of the children.
-    bound = 0
-    for a in range(n_actions):
-        for s in states:
-            bound += move_start[a * n_states + s + 1] - move_start[a * n_states + s]
-    bound = min(bound, n_actions * n_states)
-    rows, weight = np.empty(bound, np.int64), np.empty(bound, np.float64)
-    first = np.empty(n_actions + 1, np.int64)
-    predicted = np.empty(n_states, np.float64)
-    for s in range(n_states):
-        predicted[s] = 0.0
-    n_rows = size = 0
-    for a in range(n_actions):
-        first[a] = n_rows
-        low, high = n_states, -1
-        for i in range(len(states)):
-            row = a * n_states + states[i]
-            for k in range(move_start[row], move_start[row + 1]):
-                predicted[move_to[k]] += mass[i] * move_p[k]
-            low, high = min(low, move_to[move_start[row]]), max(high, move_to[move_start[row + 1] - 1])
-        for s in range(low, high + 1):
-            if predicted[s] > 0:
-                row = a * n_states + s
-                rows[n_rows], weight[n_rows] = row, predicted[s]
-                predicted[s] = 0.0
-                n_rows += 1
-                size += sight_start[row + 1] - sight_start[row]
-    first[n_actions] = n_rows
-
-    # Then sort each prediction by observation, with a counting sort.
-    most = min(size, n_actions * n_observations)
-    pointers, action, obs = np.empty(most + 1, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
-    new_states, new_mass, total = np.empty(size, np.int64), np.empty(size, np.float64), np.empty(most, np.float64)
-    cursor = np.empty(n_observations, np.int64)
-    n = pointers[0] = 0
-    for a in range(n_actions):
-        for y in range(n_observations):
-            cursor[y] = 0
-        for i in range(first[a], first[a + 1]):
-            for k in range(sight_start[rows[i]], sight_start[rows[i] + 1]):
-                if weight[i] * sight_p[k] > 1e-300:
-                    cursor[sight_of[k]] += 1
-        for y in range(n_observations):
-            if cursor[y]:
-                action[n], obs[n], pointers[n + 1] = a, y, pointers[n] + cursor[y]
-                cursor[y] = pointers[n]
-                n += 1
-        for i in range(first[a], first[a + 1]):
-            for k in range(sight_start[rows[i]], sight_start[rows[i] + 1]):
-                if weight[i] * sight_p[k] > 1e-300:
-                    at = cursor[sight_of[k]]
-                    new_states[at], new_mass[at] = rows[i] - a * n_states, weight[i] * sight_p[k]
-                    cursor[sight_of[k]] += 1
-    for child in range(n):
-        total[child] = 0.0
-        for k in range(pointers[child], pointers[child + 1]):
-            total[child] += new_mass[k]
-    return pointers[: n + 1], new_states, new_mass, action[:n], obs[:n], total[:n]
+from sb3_ais.tabular.information.belief import Array, Table
 
 
 @njit
@@ -106,11 +32,10 @@ def raise_to_vectors(
         value[b] = top
 
 
-def best_products(beliefs: Table, vectors: Array, labels: Array) -> Array:
+def best_products(beliefs: Table, vectors: Array) -> Array:
     """The best product of each belief with a column of ``vectors``."""
-    size = len(beliefs[0]) - 1
-    value = np.full(size, -np.inf)
-    raise_to_vectors(beliefs, vectors, labels, 0, len(labels), value, np.empty(size, np.int64))
+    value, labels = np.full(len(beliefs[0]) - 1, -np.inf), np.arange(vectors.shape[1])
+    raise_to_vectors(beliefs, vectors, labels, 0, len(labels), value, np.empty(len(value), np.int64))
     return value
 
 
@@ -191,9 +116,7 @@ def lower_to_sawtooth(
     """
     pointers, states, mass = beliefs
     point_start, point_states, inverse = points
-    dense = np.empty(len(corners), np.float64)
-    for s in range(len(corners)):
-        dense[s] = 0.0
+    dense = np.zeros(len(corners), np.float64)
     for b in range(len(value)):
         plane = total = 0.0
         for k in range(pointers[b], pointers[b + 1]):
@@ -220,11 +143,9 @@ def informed_future(q: Array, moves: Table, sights: Table, n_observations: int) 
     move_start, move_to, move_p = moves
     sight_start, sight_of, sight_p = sights
     n_states, n_actions = q.shape
-    future = np.empty(n_actions * n_states, np.float64)
+    future = np.zeros(n_actions * n_states, np.float64)
     sums, seen = np.empty(n_observations * n_actions, np.float64), np.empty(n_observations, np.int64)
-    last_row = np.empty(n_observations, np.int64)
-    for y in range(n_observations):
-        last_row[y] = -1
+    last_row = np.full(n_observations, -1, np.int64)
     for row in range(n_actions * n_states):
         n = 0
         for k in range(move_start[row], move_start[row + 1]):
@@ -238,7 +159,6 @@ def informed_future(q: Array, moves: Table, sights: Table, n_observations: int) 
                         sums[y * n_actions + a] = 0.0
                 for a in range(n_actions):
                     sums[y * n_actions + a] += move_p[k] * sight_p[j] * q[move_to[k], a]
-        future[row] = 0.0
         for i in range(n):
             top = -np.inf
             for a in range(n_actions):

@@ -10,7 +10,7 @@ from scipy import sparse
 from sb3_ais.tabular.dynamic_programming import chain_values, finest_reward, rounding_rate, solve_mdp
 from sb3_ais.tabular.information.belief import Filter
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP, POMDP
+from sb3_ais.tabular.models.mdp import MDP, POMDP, entry_rows, one_hot
 from sb3_ais.tabular.solver import backups
 
 # Sweeps take about 1 / (1 - discount) steps to settle, so after so many a linear solve jumps ahead.
@@ -71,7 +71,7 @@ def _seen_bound(model: MDP, q: np.ndarray, tolerance: float, deadline: float) ->
 
     def chain(q: np.ndarray) -> sparse.csr_array:
         best = q.argmax(axis=0) * model.n_states + np.arange(model.n_states)
-        return model.transition_rows @ checks.one_hot(best, q.size)
+        return model.transition_rows @ one_hot(best, q.size)
 
     return _above(future, chain, model.reward, q, model, tolerance, deadline)
 
@@ -115,7 +115,7 @@ def informed_bound(model: POMDP, tolerance: float = 1e-9, time_limit: float = np
 def blind_bound(model: POMDP, tolerance: float, time_limit: float) -> np.ndarray:
     """``q[a, s]`` just below the value of repeating action ``a`` for ever."""
     moves, size = model.transition_rows, model.reward.size
-    rows = checks.entry_rows(moves)
+    rows = entry_rows(moves)
     repeat = sparse.csr_array((moves.data, rows - rows % model.n_states + moves.indices, moves.indptr), (size, size))
 
     def future(q: np.ndarray) -> np.ndarray:

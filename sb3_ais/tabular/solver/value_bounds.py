@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_ais.tabular.information.belief import Belief
+from sb3_ais.tabular.information.belief import Belief, Table
 from sb3_ais.tabular.solver import backups
 
 
@@ -39,7 +39,7 @@ class LowerBound:
         """The columns of ``vectors`` that have these serial numbers."""
         return self.serials[: self.count].searchsorted(serials)
 
-    def tighten(self, beliefs: backups.Table, seen: int, value: np.ndarray, best: np.ndarray) -> None:
+    def tighten(self, beliefs: Table, seen: int, value: np.ndarray, best: np.ndarray) -> None:
         """Raise ``value`` and update the serial numbers ``best`` in place, with the vectors from serial ``seen`` on."""
         if seen < self.issued:
             begin = int(self.serials[: self.count].searchsorted(seen))
@@ -74,18 +74,17 @@ class UpperBound:
     """
 
     def __init__(self, informed: np.ndarray):
-        self._informed, self._labels = informed.T.copy(), np.arange(len(informed))
-        self._corners = informed.max(axis=0)
+        self._informed, self._corners = informed.T.copy(), informed.max(axis=0)
         self._pointers, self._states, self._inverse = np.zeros(1, np.int64), np.empty(0, np.int64), np.empty(0)
         self._drops, self._serials = np.empty(0), np.empty(0, np.int64)
         self._points: dict[Belief, tuple[float, int]] = {}
         self._count = self.issued = self._next_rebuild = 0
 
-    def initial(self, beliefs: backups.Table) -> np.ndarray:
+    def initial(self, beliefs: Table) -> np.ndarray:
         """The informed bound of each belief."""
-        return backups.best_products(beliefs, self._informed, self._labels)
+        return backups.best_products(beliefs, self._informed)
 
-    def tighten(self, beliefs: backups.Table, seen: int, value: np.ndarray) -> None:
+    def tighten(self, beliefs: Table, seen: int, value: np.ndarray) -> None:
         """Lower ``value`` in place, with the points from serial number ``seen`` on."""
         if seen < self.issued:
             begin = int(self._serials[: self._count].searchsorted(seen))

@@ -11,7 +11,7 @@ from sb3_ais.tabular.bounds.ais_errors import AISErrors, ais_errors
 from sb3_ais.tabular.bounds.ipm import IPM, TOTAL_VARIATION
 from sb3_ais.tabular.dynamic_programming import Plan, chain_values, rounding_rate, solve_mdp, value_error
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP, POMDP
+from sb3_ais.tabular.models.mdp import MDP, POMDP, one_hot
 from sb3_ais.tabular.printed_bounds import at_least, at_most
 
 Policy = TypeVar("Policy")
@@ -123,7 +123,7 @@ def abstract_features(
     totals = np.bincount(features, weights)
     if not totals.all():
         raise ValueError(f"No state with any weight has feature {totals.argmin()}.")
-    members = checks.one_hot(features, len(totals))
+    members = one_hot(features, len(totals))
     average = (sparse.diags_array(weights / totals[features]) @ members).T
     transition = [average @ moves @ members for moves in model.transition]
     simpler = MDP(

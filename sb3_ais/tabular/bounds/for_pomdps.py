@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sb3_ais.tabular.bounds.ais_errors import AISErrors
+from sb3_ais.tabular.bounds.for_mdps import Approximation, Interval, rounding_loss
 from sb3_ais.tabular.bounds.ipm import IPM, TOTAL_VARIATION
-from sb3_ais.tabular.bounds.mdp_approximations import Approximation, Interval, rounding_loss
 from sb3_ais.tabular.dynamic_programming import chain_values, solve_mdp
 from sb3_ais.tabular.information.belief import Belief, Branches, Filter
 from sb3_ais.tabular.information.controller import Controller, Memory
 from sb3_ais.tabular.information.unfolding import Law, unfold
 from sb3_ais.tabular.models import checks
-from sb3_ais.tabular.models.mdp import MDP, POMDP
+from sb3_ais.tabular.models.mdp import MDP, POMDP, one_hot
 from sb3_ais.tabular.solver.search import AlphaPolicy, Solution, solve
 
 
@@ -123,7 +123,7 @@ def compress_observations(
     :param time_limit: Likewise
     """
     codes = checks.indices(codes, (model.n_observations,), "codes")
-    merge = checks.one_hot(codes, codes.max() + 1)
+    merge = one_hot(codes, codes.max() + 1)
     simpler = POMDP(
         model.transition_rows,
         model.observation_rows @ merge,
@@ -203,7 +203,7 @@ def history_errors(
     visited = worst(Belief.table([belief for belief, _ in queue], model.n_states), np.array([n for _, n in queue]))
     if len(queue) <= max_histories:
         return visited, visited
-    return visited, worst(checks.one_hot(chain.state, model.n_states), chain.node)
+    return visited, worst(one_hot(chain.state, model.n_states), chain.node)
 
 
 def _explorer(memory: Memory) -> Controller:
