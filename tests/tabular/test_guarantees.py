@@ -11,7 +11,8 @@ from pytest import approx
 from scipy import sparse, spatial
 
 from sb3_ais import tabular as tb
-from sb3_ais.tabular import dynamic_programming, printed_bounds
+from sb3_ais.tabular import dynamic_programming
+from sb3_ais.tabular.printed_bounds import at_least, at_most, decimals, span
 from tests.tabular import exact
 from tests.tabular.random_models import dense, random_mdp, rows
 
@@ -224,16 +225,11 @@ def test_printed_bounds_are_rounded_outwards():
     rng = np.random.default_rng(0)
     values = rng.integers(-999, 1000, 300) * 10.0 ** rng.integers(-9, 20, 300)
     for value in [*(values * (1 + rng.choice([0, 1e-15, -1e-15, 1e-3], 300))), 1e300, 1e-300, 0.0, np.inf]:
-        low, high = map(
-            float,
-            printed_bounds.span(value, value, printed_bounds.decimals(abs(value), 3) + 9 * int(value > 1e299)).split(
-                " to "
-            ),
-        )
+        low, high = map(float, span(value, value, decimals(abs(value), 3) + 9 * int(value > 1e299)).split(" to "))
         assert low <= value <= high
-        assert float(printed_bounds.at_least(value, 2)) <= value <= float(printed_bounds.at_most(value, 2))
-    assert (printed_bounds.span(-1e-9, 0.3, 2), printed_bounds.span(-0.0, -1e-9, 1)) == ("-0.01 to 0.30", "0.0 to 0.0")
-    assert (printed_bounds.at_least(1.2399, 3), printed_bounds.at_most(1.2301, 3)) == ("1.23", "1.24")
+        assert float(at_least(value, 2)) <= value <= float(at_most(value, 2))
+    assert (span(-1e-9, 0.3, 2), span(-0.0, -1e-9, 1)) == ("-0.01 to 0.30", "0.0 to 0.0")
+    assert (at_least(1.2399, 3), at_most(1.2301, 3)) == ("1.23", "1.24")
 
 
 def test_the_text_of_a_result_is_a_guarantee_too():
