@@ -31,7 +31,7 @@ class Estimate:
 
 def check_horizon(discount: float) -> None:
     """Refuse a discount whose episodes are too long to simulate."""
-    if (1 - discount) * MAX_HORIZON < 1:
+    if discount > 1 - 1 / MAX_HORIZON:
         raise ValueError(
             f"A discount of {discount} looks {1 / (1 - discount):,.0f} steps ahead; the limit is {MAX_HORIZON:,}."
         )

@@ -204,6 +204,17 @@ def test_bad_models_are_named(model, message):
         certify(PPO("MlpPolicy", TIGER), model)
 
 
+def test_the_largest_discount_is_the_one_in_the_manual():
+    def certify_at(discount):
+        # Every episode ends at once, so the horizon costs no time.
+        model = tb.POMDP([[[0, 1], [0, 1]]], [[[1], [1]]], [[1, 0]], discount, terminal=[1])
+        return certify(PPO("MlpPolicy", FiniteEnv(model)), episodes=2)
+
+    assert certify_at(1 - 1 / 15_000).value.mean == approx(1)
+    with pytest.raises(ValueError, match="15,001 steps ahead"):
+        certify_at(1 - 1 / 15_001)
+
+
 def test_an_agent_without_an_actor_is_refused():
     with pytest.raises(ValueError, match="actor-critic"):
         certify(DQN("MlpPolicy", TIGER, buffer_size=10))
