@@ -33,11 +33,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ais import AISPPO, NoveltyBonus
 from sb3_ais.analysis import export_onnx, inspect
+from sb3_ais.backends.kernels.dense import add_product
 from sb3_ais.benchmark.plan import Protocol, plan_runs
 from sb3_ais.benchmark.run import set_up
 from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
 from sb3_ais.networks.extractor import MEMORIES
-from sb3_ais.networks.kernels.dense import add_product
 
 ROUNDS = 3
 OURS, PEER = "AISPPO", "RecurrentPPO"

@@ -10,19 +10,24 @@ if TYPE_CHECKING:
     from sb3_ais.agent import Agent
     from sb3_ais.algorithms.actor_critic import AISActorCritic
     from sb3_ais.algorithms.ppo import AISPPO
+    from sb3_ais.data.sequences import Sequences
+    from sb3_ais.networks.ais import AIS
     from sb3_ais.networks.extractor import AISFeaturesExtractor
     from sb3_ais.novelty import NoveltyBonus
+    from sb3_ais.training.learner import Learner
 
 __version__ = "0.2.0"
-__all__ = ["AISPPO", "AISActorCritic", "AISFeaturesExtractor", "Agent", "NoveltyBonus"]
-__getattr__ = lazy_names(
+__all__, __getattr__ = lazy_names(
     __name__,
     {
-        "AISPPO": "algorithms.ppo",
-        "AISActorCritic": "algorithms.actor_critic",
-        "AISFeaturesExtractor": "networks.extractor",
-        "Agent": "agent",
-        "NoveltyBonus": "novelty",
+        "networks.ais": "AIS",
+        "algorithms.ppo": "AISPPO",
+        "algorithms.actor_critic": "AISActorCritic",
+        "networks.extractor": "AISFeaturesExtractor",
+        "agent": "Agent",
+        "training.learner": "Learner",
+        "novelty": "NoveltyBonus",
+        "data.sequences": "Sequences",
     },
 )
 

@@ -5,17 +5,13 @@ from importlib import import_module
 from typing import Any
 
 
-def lazy_names(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
-    """
-    Build a package's ``__getattr__``.
-
-    :param package: The package's name
-    :param modules: For each public name, the submodule that defines it
-    """
+def lazy_names(package: str, modules: dict[str, str]) -> tuple[list[str], Callable[[str], Any]]:
+    """Build a package's ``__all__`` and ``__getattr__``, from its modules and the names that each defines."""
+    homes = {name: module for module, names in modules.items() for name in names.split()}
 
     def __getattr__(name: str) -> Any:
-        if name not in modules:
+        if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{modules[name]}"), name)
+        return getattr(import_module(f".{homes[name]}", package), name)
 
-    return __getattr__
+    return sorted(homes), __getattr__

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_ais.algorithms.model import AISModel, policy_of
+from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.networks.runtime import FewThreads
+from sb3_ais.networks.requests import read_request
+from sb3_ais.threads import FewThreads
 
 
 class Agent:
@@ -19,10 +20,10 @@ class Agent:
     :param raw: Whether observations come straight from the env. If not, they have been through the ``VecNormalize``.
     """
 
-    def __init__(self, model: AISModel | AISPolicy, deterministic: bool = True, raw: bool = True):
+    def __init__(self, model: AISAlgorithm | AISPolicy, deterministic: bool = True, raw: bool = True):
         self.policy, self.deterministic, self.raw = policy_of(model), deterministic, raw
         if raw:
-            self.policy.normaliser.require_raw()
+            self.policy.ais.normaliser.require_raw()
         self.reset()
 
     def reset(self, dones: Any = None) -> None:
@@ -55,7 +56,7 @@ class Agent:
         with FewThreads(policy.is_small), th.inference_mode():
             if state is not None and executed_action is not None:
                 state = policy.with_action(state, executed_action)
-            request = policy.read_request(observation, state, state and self._starts, action_masks, self.raw)
+            request = read_request(policy, observation, state, state and self._starts, action_masks, self.raw)
             action, self._state = policy.answer(request, self.deterministic)
         self._starts = np.zeros(n_envs, bool)
         return action

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecTransposeImage
 
 #: A ``Dict`` key or ``Tuple`` index; ``None`` for a space that is a single array
 Key: TypeAlias = str | int | None
@@ -79,6 +80,17 @@ class Leaf:
         if self.kind == "categorical" and isinstance(self.space, spaces.Box):
             return (self.counts - 1).clip(max=255).astype(np.uint8).reshape(self.shape)
         return getattr(self.space, "top_ids", None)
+
+    def require_in_space(self, ids: th.Tensor) -> None:
+        """Raise a ``ValueError`` that names an entry of a batch of categories which is out of range, if any is."""
+        if th.compiler.is_compiling():
+            return
+        places = ids.reshape(len(ids), -1).numpy(force=True) - self.first
+        for entry in ((places < 0) | (places >= self.counts)).any(0).nonzero()[0]:
+            raise ValueError(
+                f"Entry {entry} of the {self.name} is outside its space, which runs from {self.first[entry]} to "
+                f"{self.first[entry] + self.counts[entry] - 1}. Fix the env's observation_space."
+            )
 
     def of(self, observation: Any) -> Any:
         """Pick this array out of an observation, or out of a batch of them."""
@@ -218,6 +230,15 @@ def parts_of(space: spaces.Space) -> dict[Key, spaces.Space]:
     if isinstance(space, spaces.Tuple):
         return dict(enumerate(space.spaces))
     return {None: space}
+
+
+def with_channels_first(space: spaces.Space) -> spaces.Space:
+    """The space as SB3's algorithms see it: with the images of bytes transposed."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_channels_first(part)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Box) and is_image_space(space) and not is_image_space_channels_first(space):
+        return VecTransposeImage.transpose_space(space)
+    return space
 
 
 def require_finite(values: np.ndarray, name: str, when: str) -> None:

@@ -10,9 +10,13 @@ from typing import IO
 
 
 @contextmanager
-def replace_safely(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of ``path`` once it is complete. On any failure ``path`` stays as it was."""
-    target = Path(path).resolve()
+def replace_safely(path: str | os.PathLike[str], suffix: str = "") -> Iterator[IO[bytes]]:
+    """
+    Open a file that takes the place of ``path`` once it is complete. On any failure ``path`` stays as it was.
+
+    :param suffix: Added to a path that has none
+    """
+    target = Path(path if Path(path).suffix else f"{Path(path)}{suffix}").resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

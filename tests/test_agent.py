@@ -9,15 +9,18 @@ from tests.toys import ACTION_SPACES, Masked, Noise, lively, small, vec
 FAR = {"observation_space": spaces.Box(500, 900, (3,)), "action_space": ACTION_SPACES[2]}
 
 
-@pytest.mark.parametrize("source", ["model", "file", "policy file", "file and a new VecNormalize"])
+@pytest.mark.parametrize("source", ["model", "file", "policy file", "file and a new VecNormalize", "weights"])
 def test_it_acts_on_raw_observations_as_predict_does_on_normalised_ones(algo, source, tmp_path):
     env = VecNormalize(vec(Noise, 3, **FAR), clip_obs=1.5)
     model = lively(small(algo, env).learn(96))
     model.save(tmp_path / "model")
     model.policy.save(tmp_path / "policy")
+    fresh = small(algo, Noise(**FAR))
+    fresh.set_parameters(tmp_path / "model")
     agent = Agent(
         {
             "model": lambda: model,
+            "weights": lambda: fresh,
             "file": lambda: algo.load(tmp_path / "model"),
             "policy file": lambda: type(model.policy).load(tmp_path / "policy"),
             "file and a new VecNormalize": lambda: algo.load(tmp_path / "model", VecNormalize(vec(Noise, 3, **FAR))),
@@ -83,3 +86,12 @@ def test_normalising_that_cannot_be_repeated_is_refused():
     with pytest.raises(ValueError, match="VecNormalize outermost"):
         Agent(model)
     assert Agent(model, raw=False).act(env.reset()).shape == (2,)
+    flipped = type("Flipped", (VecNormalize,), {"_normalize_obs": lambda _, obs, __: -obs})(vec(Noise, 2))
+    with pytest.raises(ValueError, match="Flipped normalises in a way of its own"):
+        Agent(small(AISPPO, flipped).learn(32))
+
+
+def test_training_on_without_the_vec_normalize_is_refused(tmp_path):
+    small(AISPPO, VecNormalize(vec(Noise, 2))).learn(32).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="trained with a VecNormalize"):
+        AISPPO.load(tmp_path / "model", Noise()).learn(32)

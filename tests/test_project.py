@@ -12,10 +12,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 #: A part may import itself and lower levels.
 LEVELS = [
-    {"_jit", "_lazy", "saving", "__version__"},
-    {"losses", "tabular", "layout", "schedules"},
+    {"_jit", "_lazy", "saving", "threads", "__version__"},
+    {"objectives", "tabular", "layout", "schedules"},
     {"envs"},
+    {"data"},
     {"networks", "novelty"},
+    {"backends"},
+    {"training", "vec_ais"},
     {"algorithms", "AISPPO", "AISActorCritic"},
     {"zoo", "analysis", "agent", "Agent"},
     {"benchmark"},
@@ -37,9 +40,10 @@ def test_imports_run_one_way():
     level = {part: index for index, parts in enumerate(LEVELS) for part in parts}
     for path in (ROOT / "sb3_ais").rglob("*.py"):
         part = path.relative_to(ROOT / "sb3_ais").parts[0].removesuffix(".py")
-        if part == "__init__":
+        if path.parent.name in ("sb3_ais", "envs") and path.stem == "__init__":  # Their names load on first use
             continue
-        for other in set(imported_parts(path)) - {part}:
+        late = {"backends"} if path.name == "policies.py" else set()  # For ``AISPolicy.load``
+        for other in set(imported_parts(path)) - {part} - late:
             assert level[other] < level[part] and (part, other) != ("networks", "envs"), f"{path} imports {other}"
 
 
@@ -67,7 +71,7 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    from sb3_ais.algorithms.update import AISAlgorithm
+    from sb3_ais.algorithms.on_policy import AISAlgorithm
 
     learn = AISAlgorithm.learn
     monkeypatch.setattr(AISAlgorithm, "learn", lambda model, _=None, *args, **kwargs: learn(model, 1, *args, **kwargs))

@@ -1,16 +1,18 @@
 """The actor-critic algorithm of Subramanian, Sinha, Seraj and Mahajan (JMLR 2022)."""
 
+import os
 from typing import Any, Literal
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from torch.nn import functional as F
 
 from sb3_ais.algorithms import settings
-from sb3_ais.algorithms.buffer import SequenceBuffer
-from sb3_ais.algorithms.update import AISAlgorithm, Evaluation
+from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.data.rollout import Rollout
+from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.policy_gradient import Evaluation, Losses, actor_critic_losses
 
 #: The step size of each group of parameters, in the optimiser's order
 RATES = ("learning_rate", "critic_learning_rate", "ais_learning_rate")
@@ -28,7 +30,7 @@ class AISActorCritic(AISAlgorithm):
     :param n_steps: Steps per env and rollout. ``"auto"`` gives about 128 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per gradient step. ``"auto"`` is the whole rollout, and at most 256.
     :param critic_learning_rate: The critic's step size
-    :param ais_learning_rate: The step size of the encoder, the memory and the two heads
+    :param ais_learning_rate: The step size of the encoder, the memory and the heads
     :param stop_gradient: Stop the actor's and critic's gradients at z, so that only the AIS loss trains the memory
     :param monte_carlo: Use no critic: weight each action by the discounted rewards that follow it in the rollout
     """
@@ -36,11 +38,12 @@ class AISActorCritic(AISAlgorithm):
     algorithm_name = "AISActorCritic"
     auto_batches = (128, 1)
     action_values = True
+    monte_carlo: bool
 
     def __init__(
         self,
         policy: str | type[AISPolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None = None,
         learning_rate: float | Schedule = 7e-4,
         n_steps: int | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] | None = "auto",
@@ -71,18 +74,17 @@ class AISActorCritic(AISAlgorithm):
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
         barrier_coef: float | Literal["auto"] = "auto",
+        ais: AIS | str | os.PathLike[str] | None = None,
+        freeze_ais: bool = False,
+        backend: Literal["auto", "reference"] = "auto",
     ):
-        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self.critic_learning_rate = arguments.pop("critic_learning_rate")
-        self.ais_learning_rate = arguments.pop("ais_learning_rate")
-        self.stop_gradient, self.monte_carlo = arguments.pop("stop_gradient"), arguments.pop("monte_carlo")
-        super().__init__(**arguments)
+        super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
 
     def _check_settings(self) -> None:
         super()._check_settings()
         self.stop_gradient = settings.flag("stop_gradient", self.stop_gradient)
         self.monte_carlo = settings.flag("monte_carlo", self.monte_carlo)
-        if self.stop_gradient and not self.ais_coef:
+        if self.stop_gradient and not (self.ais_coef or self.freeze_ais):
             raise ValueError("With stop_gradient=True and ais_coef=0 nothing would train the memory: change one.")
 
     @property
@@ -102,11 +104,11 @@ class AISActorCritic(AISAlgorithm):
         super()._setup_model()
         groups: list[list[th.nn.Parameter]] = [[], [], []]
         for name, parameter in self.policy.named_parameters():
-            is_ais = name.startswith(("features_extractor.", "heads."))
+            is_ais = name.startswith(("ais.generator.", "ais.heads."))
             is_actor = name.startswith(("mlp_extractor.policy_net.", "action_net.", "log_std"))
             groups[2 if is_ais else 0 if is_actor else 1].append(parameter)
         rates = self._rates()
-        self.policy.optimizer = self.policy.make_optimizer(
+        self.policy.make_optimizer(
             [{"params": group, "lr": rate} for group, rate in zip(groups, rates, strict=True)], rates[0]
         )
 
@@ -115,7 +117,7 @@ class AISActorCritic(AISAlgorithm):
             group["lr"] = rate
             self.logger.record(f"train/{name}", rate)
 
-    def _fill_targets(self, buffer: SequenceBuffer, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
+    def _fill_targets(self, buffer: Rollout, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
         if self.monte_carlo:
             buffer.compute_returns(action_values, np.zeros_like(bootstraps), self.gamma, 1.0)
             buffer.advantages[:] = buffer.returns
@@ -124,10 +126,5 @@ class AISActorCritic(AISAlgorithm):
             buffer.compute_returns(action_values, bootstraps, self.gamma, trace)
             buffer.advantages[:] = (1 - trace) * action_values + trace * buffer.returns - buffer.values
 
-    def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
-        actor_loss = -(batch.advantages * batch.log_probs).mean()
-        if self.monte_carlo:
-            return actor_loss, th.zeros_like(actor_loss)
-        return actor_loss, (
-            F.mse_loss(batch.action_values, batch.returns) + F.mse_loss(batch.values, batch.returns)
-        ) / 2
+    def _losses(self, batch: Evaluation) -> Losses:
+        return actor_critic_losses(batch, self.monte_carlo)

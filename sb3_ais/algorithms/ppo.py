@@ -1,16 +1,18 @@
 """PPO on an approximate information state."""
 
+import os
 from typing import Any, Literal
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from torch.nn import functional as F
 
 from sb3_ais.algorithms import settings
-from sb3_ais.algorithms.buffer import SequenceBuffer
-from sb3_ais.algorithms.update import AISAlgorithm, Evaluation
+from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.data.rollout import Rollout
+from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.policy_gradient import Evaluation, Losses, ppo_losses
 
 
 class AISPPO(AISAlgorithm):
@@ -18,7 +20,7 @@ class AISPPO(AISAlgorithm):
     Recurrent PPO whose memory also learns to predict the next reward and observation. A drop-in for RecurrentPPO.
 
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"`` or ``"MultiInputLstmPolicy"``; each fits itself to the space
-    :param env: The env, a VecEnv or a registered id
+    :param env: The env, a VecEnv or a registered id. With ``ais`` it may be None.
     :param learning_rate: A number, or a function of the progress that remains (1 to 0)
     :param n_steps: Steps per env and rollout. ``"auto"`` gives about 1024 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
@@ -43,7 +45,7 @@ class AISPPO(AISAlgorithm):
     :param seed: Seed of the networks, the training and the env
     :param device: A torch device
     :param ais_coef: Weight of the AIS loss; 0 turns it off and skips its cost
-    :param ais_lambda: λ in ``λ * reward loss + (1 - λ) * transition loss``
+    :param ais_lambda: λ in ``λ * (reward loss + termination loss) + (1 - λ) * transition loss``
     :param ipm: The transition loss: ``"kl"``, ``"mmd"`` or ``"energy"``
     :param transition_share: The random share of each minibatch on which the transition loss is measured
     :param bptt_steps: Steps through which gradients flow back. ``"auto"`` is the least of 32, ``n_steps`` and
@@ -51,15 +53,20 @@ class AISPPO(AISAlgorithm):
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
         useless so far, which an entropy bonus does not. ``"auto"`` is 0.01, or 0 for a ``Box``.
+    :param ais: An ``AIS``, or the path of its file, to start from. The agent takes a copy.
+    :param freeze_ais: Keep that AIS as it is, and train only the actor and the critic
+    :param backend: ``"reference"`` turns the kernels off, and runs plain torch
     """
 
     algorithm_name = "AISPPO"
     auto_batches = (1024, 4)
+    clip_range: Any
+    clip_range_vf: Any
 
     def __init__(
         self,
         policy: str | type[AISPolicy],
-        env: GymEnv | str,
+        env: GymEnv | str | None = None,
         learning_rate: float | Schedule = 1e-3,
         n_steps: int | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] | None = "auto",
@@ -90,11 +97,11 @@ class AISPPO(AISAlgorithm):
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
         barrier_coef: float | Literal["auto"] = "auto",
+        ais: AIS | str | os.PathLike[str] | None = None,
+        freeze_ais: bool = False,
+        backend: Literal["auto", "reference"] = "auto",
     ):
-        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self.n_epochs, self.target_kl = arguments.pop("n_epochs"), arguments.pop("target_kl")
-        self.clip_range, self.clip_range_vf = arguments.pop("clip_range"), arguments.pop("clip_range_vf")
-        super().__init__(**arguments)
+        super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -105,17 +112,10 @@ class AISPPO(AISAlgorithm):
         if self.target_kl is not None:
             self.target_kl = settings.number("target_kl", self.target_kl)
 
-    def _fill_targets(self, buffer: SequenceBuffer, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
+    def _fill_targets(self, buffer: Rollout, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
         buffer.compute_returns(buffer.values, bootstraps, self.gamma, self.gae_lambda)
         buffer.advantages[:] = buffer.returns - buffer.values
 
-    def _objective(self, batch: Evaluation, logs: dict[str, float]) -> tuple[th.Tensor, th.Tensor]:
-        logs["clip_range"] = limit = self.clip_range(self._current_progress_remaining)
-        ratio = th.exp(batch.log_probs - batch.old_log_probs)
-        logs["clip_fraction"] = float((abs(ratio.numpy(force=True) - 1) > limit).mean())
-        surrogate = th.min(batch.advantages * ratio, batch.advantages * ratio.clamp(1 - limit, 1 + limit))
-        values = batch.values
-        if self.clip_range_vf is not None:
-            logs["clip_range_vf"] = limit = self.clip_range_vf(self._current_progress_remaining)
-            values = batch.old_values + (values - batch.old_values).clamp(-limit / batch.unit, limit / batch.unit)
-        return -surrogate.mean(), F.mse_loss(values, batch.returns)
+    def _losses(self, batch: Evaluation) -> Losses:
+        left = self._current_progress_remaining
+        return ppo_losses(batch, self.clip_range(left), self.clip_range_vf and self.clip_range_vf(left))

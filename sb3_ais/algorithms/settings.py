@@ -3,8 +3,14 @@
 import math
 from typing import Any
 
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spaces
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ais.networks.ais import AIS
+from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.scores import check_ipm
 
 AUTO = "auto"
 #: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
@@ -75,3 +81,61 @@ def batch_settings(
             "raise those, or lower bptt_steps."
         )
     return {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}
+
+
+def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
+    """Set a model's batch settings. Return those that were left to us, as given and as settled."""
+    given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
+    settled = batch_settings(model.n_envs, *given.values(), *model.auto_batches)
+    vars(model).update(settled)
+    return {name: (given[name], settled[name]) for name in given if given[name] in (AUTO, None)}
+
+
+def as_given(model: Any) -> dict[str, Any]:
+    """The batch settings that were left to us and have not been changed since, as they were given."""
+    return {name: given for name, (given, settled) in model._derived.items() if getattr(model, name) == settled}
+
+
+def check_shared(model: Any) -> None:
+    """Check and convert the arguments that both on-policy algorithms have."""
+    check_ipm(model.ipm)
+    continuous = isinstance(model.action_space, spaces.Box)
+    if model.barrier_coef == AUTO:
+        model.barrier_coef = 0.0 if continuous else BARRIER_COEF
+    for name in ("ais_coef", "ent_coef", "vf_coef", "barrier_coef"):
+        setattr(model, name, number(name, getattr(model, name)))
+    for name in ("ais_lambda", "gamma", "gae_lambda", "transition_share"):
+        setattr(model, name, number(name, getattr(model, name), high=1.0))
+    for name in ("normalize_advantage", "normalize_value", "freeze_ais"):
+        setattr(model, name, flag(name, getattr(model, name)))
+    if model.transition_share == 0:
+        raise ValueError("transition_share must be above 0. To drop the transition loss, set ais_lambda=1.")
+    if model.barrier_coef and continuous:
+        raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
+    if model.max_grad_norm != math.inf:
+        model.max_grad_norm = number("max_grad_norm", model.max_grad_norm)
+    model.lr_schedule = schedule("learning_rate", model.learning_rate)
+
+
+def require_policy(algorithm: Any, policy: Any) -> None:
+    """Raise a ``ValueError`` unless ``policy`` is one of ours, by name or class."""
+    if not (policy in algorithm.policy_aliases or (isinstance(policy, type) and issubclass(policy, AISPolicy))):
+        raise ValueError(
+            f"{algorithm.__name__} cannot use the policy {getattr(policy, '__name__', policy)!r}. Name one of "
+            f"{', '.join(algorithm.policy_aliases)}, or pass a subclass of AISPolicy. A file saved by RecurrentPPO or "
+            "another algorithm holds other networks: load it with that class, or train anew."
+        )
+
+
+def options_from(ais: AIS, env: VecEnv | None, policy_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that give a policy an AIS of the same form, if that fits the env and the user's own."""
+    options = {name: value for name, value in ais.options.items() if name != "ortho_init"}
+    for name in sorted(options.keys() & policy_kwargs.keys()):
+        if policy_kwargs[name] != options[name]:
+            raise ValueError(
+                f"The AIS has {name}={options[name]!r}, which policy_kwargs cannot change: remove it there."
+            )
+    if env is not None:
+        check_for_correct_spaces(env, ais.observation_space, ais.action_space)
+        ais.normaliser.require_like(env)
+    return options

@@ -10,15 +10,12 @@ if TYPE_CHECKING:
     from sb3_ais.analysis.export import export_onnx
     from sb3_ais.analysis.insight import Insight, inspect
 
-__all__ = ["Insight", "certify", "draw_predictions", "export_onnx", "inspect", "record_gif"]
-__getattr__ = lazy_names(
+__all__, __getattr__ = lazy_names(
     __name__,
     {
-        "Insight": "insight",
-        "certify": "certificate.certify",
-        "draw_predictions": "episode",
-        "export_onnx": "export",
-        "inspect": "insight",
-        "record_gif": "episode",
+        "insight": "Insight inspect",
+        "certificate.certify": "certify",
+        "episode": "draw_predictions record_gif",
+        "export": "export_onnx",
     },
 )

@@ -11,7 +11,7 @@ from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.core.grid import Grid
 from PIL import Image
 
-from sb3_ais.algorithms.model import AISModel
+from sb3_ais.algorithms.on_policy import AISAlgorithm
 from sb3_ais.analysis.insight import Insight, inspect
 from sb3_ais.envs.minigrid import MiniGridSpace, wrap_if_raw
 
@@ -26,7 +26,7 @@ class Moment(NamedTuple):
     world: np.ndarray
 
 
-def _play(model: AISModel, env: gym.Env, seed: int) -> Iterator[Moment]:
+def _play(model: AISAlgorithm, env: gym.Env, seed: int) -> Iterator[Moment]:
     if not isinstance(model.observation_space, MiniGridSpace):
         raise ValueError("These pictures need an agent that was trained on raw MiniGrid, or through MiniGridWrapper.")
     env, game = wrap_if_raw(env), env.unwrapped
@@ -49,14 +49,14 @@ def _render_view(cells: np.ndarray) -> np.ndarray:
     return grid.render(TILE, (len(cells) // 2, len(cells) - 1), 3, visible)
 
 
-def record_gif(model: AISModel, env: gym.Env, path: str | os.PathLike[str], seeds: range = range(3)) -> None:
+def record_gif(model: AISAlgorithm, env: gym.Env, path: str | os.PathLike[str], seeds: range = range(3)) -> None:
     """Save an animation of one episode of a MiniGrid ``env`` for each seed."""
     frames = [Image.fromarray(moment.world) for seed in seeds for moment in _play(model, env, seed)]
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=150, loop=0)
 
 
 def draw_predictions(
-    model: AISModel, env: gym.Env, path: str | os.PathLike[str], seed: int = 0, n_columns: int = 8
+    model: AISAlgorithm, env: gym.Env, path: str | os.PathLike[str], seed: int = 0, n_columns: int = 8
 ) -> None:
     """
     Draw steps of a MiniGrid episode: the view that the agent predicted, above the one that came and the world.
@@ -67,7 +67,7 @@ def draw_predictions(
     :param seed: The level
     :param n_columns: How many steps to show, evenly spaced
     """
-    if not model.predicts_observations:
+    if not model.ais.predicts_observations:
         raise ValueError(
             "This agent was not trained to predict views: that takes learn() with ais_coef above 0, ais_lambda below 1 "
             "and no ais_target='z'."

@@ -1,6 +1,5 @@
 """One step of a policy as an ONNX file."""
 
-import copy
 import os
 from importlib.util import find_spec
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_ais.algorithms.model import AISModel, policy_of
+from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.saving import replace_safely
@@ -25,23 +24,19 @@ class _Step(nn.Module):
     def forward(self, inputs: list[th.Tensor]) -> tuple[th.Tensor, th.Tensor]:
         policy, given = self.policy, dict(zip(self.names, inputs, strict=True))
         arrays = {leaf.key: part for leaf, part in zip(policy.layout.leaves, inputs, strict=False)}
-        observation = policy.layout.join(policy.normaliser(arrays) if self.raw else arrays)
+        observation = policy.layout.join(policy.ais.normaliser(arrays) if self.raw else arrays)
         state = given["state"]
         if "executed_action" in given:
-            executed = policy.actions.from_env(given["executed_action"])
-            state = policy.next_state([state[:, : -policy.actions.width]], executed)
-        summary, memories = policy.step(observation, erase(state, given["episode_start"]))
-        masks, shown = given.get("action_masks"), policy.masks_in(observation)
-        if shown is not None:
-            masks = shown if masks is None else masks & shown
-        actions = policy.choose(summary.z, masks, deterministic=True)
-        return policy.actions.to_env(actions), policy.next_state(memories, actions)
+            state = policy.ais.remember(state, policy.actions.from_env(given["executed_action"]))
+        masks = given["action_masks"] if "action_masks" in given else policy.actions.masks(observation)
+        actions, _, state = policy.decide(observation, erase(state, given["episode_start"]), masks, deterministic=True)
+        return policy.actions.to_env(actions), state
 
 
 def _example_inputs(policy: AISPolicy, raw: bool, executed_action: bool) -> dict[str, Any]:
-    stem, dtypes = ("raw_observation", dict(policy.normaliser.dtypes)) if raw else ("observation", {})
+    stem, dtypes = ("raw_observation", dict(policy.ais.normaliser.dtypes)) if raw else ("observation", {})
     # What has been through a VecNormalize is float32, whatever the space says.
-    dtypes = dict.fromkeys(dict(policy.normaliser.dtypes), np.float32) | dtypes
+    dtypes = dict.fromkeys(dict(policy.ais.normaliser.dtypes), np.float32) | dtypes
     inputs: dict[str, Any] = {}
     for leaf in policy.layout.leaves:
         name = stem if leaf.key is None else f"{stem}.{leaf.key}"
@@ -56,7 +51,7 @@ def _example_inputs(policy: AISPolicy, raw: bool, executed_action: bool) -> dict
 
 
 def export_onnx(
-    model: AISModel | AISPolicy, path: str | os.PathLike[str], executed_action: bool = False, raw: bool = True
+    model: AISAlgorithm | AISPolicy, path: str | os.PathLike[str], executed_action: bool = False, raw: bool = True
 ) -> None:
     """
     Write one deterministic step of the policy, for any number of envs.
@@ -72,24 +67,24 @@ def export_onnx(
     """
     if find_spec("onnxscript") is None:
         raise ImportError("export_onnx needs ONNX: install sb3_ais with its 'export' extra.")
-    trained = policy_of(model)
+    policy = policy_of(model)
     if raw:
-        trained.normaliser.require_raw()
-    # Rebuilt, so that the model stays on its device and in its mode.
-    policy = type(trained)(**copy.deepcopy(trained._get_constructor_parameters()))
-    policy.load_state_dict(trained.state_dict())
-    raw = raw and bool(policy.normaliser.stages)
-    inputs = _example_inputs(policy, raw, executed_action)
-    with th.no_grad():
-        program = th.onnx.export(
-            _Step(policy, list(inputs), raw).eval(),
-            ([th.as_tensor(value) for value in inputs.values()],),
-            input_names=list(inputs),
-            output_names=["action", "next_state"],
-            dynamic_shapes=([{0: th.export.Dim.DYNAMIC} for _ in inputs],),
-            dynamo=True,
-            verbose=False,
-        )
+        policy.ais.normaliser.require_raw()
+    raw, device, training = raw and bool(policy.ais.normaliser.stages), policy.device, policy.training
+    try:
+        inputs = _example_inputs(policy.cpu(), raw, executed_action)
+        with th.no_grad():
+            program = th.onnx.export(
+                _Step(policy, list(inputs), raw).eval(),
+                ([th.as_tensor(value) for value in inputs.values()],),
+                input_names=list(inputs),
+                output_names=["action", "next_state"],
+                dynamic_shapes=([{0: th.export.Dim.DYNAMIC} for _ in inputs],),
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        policy.to(device).train(training)
     assert program is not None
     with replace_safely(path) as file:
         file.write(program.model_proto.SerializeToString())

@@ -7,9 +7,9 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_ais.algorithms.model import AISModel, policy_of
-from sb3_ais.networks.actions import DiscreteActions
-from sb3_ais.networks.runtime import FewThreads
+from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
+from sb3_ais.networks.requests import read_actions, read_request
+from sb3_ais.threads import FewThreads
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Insight:
         None for ``Box``
     :param action: The action that the predictions and the state are for
     :param reward: The predicted reward; None if that head was not trained, as with ``ais_coef=0`` or ``ais_lambda=0``
+    :param termination: The predicted chance that the action ends the episode; likewise
     :param next_observation: The predicted law of each entry, by key for a ``Dict`` or ``Tuple``; None if that head was
         not trained, as with ``ais_lambda=1``, or predicted z. Categories have ``"probs"``, (n_envs, entries,
         categories). Numbers have the ``"weights"``, ``"means"`` and ``"stds"`` of a Gaussian mixture, each (n_envs,
@@ -36,13 +37,21 @@ class Insight:
     action_probs: np.ndarray | None
     action: np.ndarray
     reward: np.ndarray | None
+    termination: np.ndarray | None
     next_observation: Any
     next_z: dict[str, np.ndarray] | None
     state: tuple[np.ndarray, ...]
 
 
+def _arrays(value: Any) -> Any:
+    """Convert a tensor, or dicts of them."""
+    if isinstance(value, dict):
+        return {key: _arrays(part) for key, part in value.items()}
+    return None if value is None else value.cpu().numpy()
+
+
 def inspect(
-    model: AISModel,
+    model: AISAlgorithm,
     observation: Any,
     state: tuple[np.ndarray, ...] | None = None,
     episode_start: np.ndarray | None = None,
@@ -56,33 +65,14 @@ def inspect(
     """
     policy = policy_of(model)
     with FewThreads(policy.is_small), th.inference_mode():
-        request = policy.read_request(observation, state, episode_start, action_masks)
-        (z, critic), memories = policy.step(request.observation, request.state)
-        if action is None:
-            chosen = policy.choose(z, request.masks, deterministic=True)
-        else:
-            chosen = policy.read_actions(action, len(z))
-        probs = reward = next_observation = next_z = None
-        if isinstance(policy.actions, DiscreteActions):
-            options = policy.score(z, chosen, request.masks).options
-            assert options is not None
-            probs = options.exp().cpu().numpy()
-            probs = probs[:, 0] if isinstance(policy.action_space, spaces.Discrete) else probs
-        rewards, laws = policy.heads.predict(th.cat([z, policy.actions.encode(chosen)], 1))
-        arrays = {key: {name: part.cpu().numpy() for name, part in law.items()} for key, law in laws.items()}
-        if model.predicts_rewards:
-            reward = rewards.cpu().numpy()
-        if model.predicts_observations:
-            next_observation = policy.layout.join(arrays)
-        elif policy.heads.trained[1]:
-            next_z = arrays[None]
+        seen, before, masks, _ = read_request(policy, observation, state, episode_start, action_masks)
+        given = None if action is None else read_actions(policy, action, len(before))
+        chosen, (z, critic), after = policy.decide(seen, before, masks, deterministic=True, actions=given)
+        probs = policy.score(z, chosen, masks).options
+        if probs is not None:
+            probs = probs[:, 0].exp() if isinstance(policy.action_space, spaces.Discrete) else probs.exp()
+        value = policy.appraise(critic)[0] * policy.ais.normaliser.reward_unit
+        action, predictions = policy.actions.to_env(_arrays(chosen)), policy.ais.predict(z, chosen)._asdict()
         return Insight(
-            z.cpu().numpy(),
-            policy.appraise(critic)[0].cpu().numpy() * policy.normaliser.reward_unit,
-            probs,
-            policy.actions.to_env(chosen.cpu().numpy()),
-            reward,
-            next_observation,
-            next_z,
-            (policy.next_state(memories, chosen).cpu().numpy(),),
+            _arrays(z), _arrays(value), _arrays(probs), action, state=(_arrays(after),), **_arrays(predictions)
         )

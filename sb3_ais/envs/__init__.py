@@ -10,31 +10,16 @@ if TYPE_CHECKING:
     from sb3_ais.envs.minigrid import MiniGridWrapper
     from sb3_ais.envs.minigrid_vec import MiniGridVecEnv, batch_minigrid, make_minigrid_vec_env
     from sb3_ais.envs.wrappers import MaskInObservation, PreviousReward, adapt
+    from sb3_ais.vec_ais import VecAIS
 
-__all__ = [
-    "FiniteEnv",
-    "FiniteVecEnv",
-    "MaskInObservation",
-    "MiniGridVecEnv",
-    "MiniGridWrapper",
-    "PreviousReward",
-    "adapt",
-    "batch_finite",
-    "batch_minigrid",
-    "make_minigrid_vec_env",
-]
-__getattr__ = lazy_names(
+__all__, __getattr__ = lazy_names(
     __name__,
     {
-        "FiniteEnv": "finite",
-        "FiniteVecEnv": "finite_vec",
-        "batch_finite": "finite_vec",
-        "MiniGridWrapper": "minigrid",
-        "MiniGridVecEnv": "minigrid_vec",
-        "batch_minigrid": "minigrid_vec",
-        "make_minigrid_vec_env": "minigrid_vec",
-        "MaskInObservation": "wrappers",
-        "PreviousReward": "wrappers",
-        "adapt": "wrappers",
+        "finite": "FiniteEnv",
+        "finite_vec": "FiniteVecEnv batch_finite",
+        "minigrid": "MiniGridWrapper",
+        "minigrid_vec": "MiniGridVecEnv batch_minigrid make_minigrid_vec_env",
+        "wrappers": "MaskInObservation PreviousReward adapt",
+        ".vec_ais": "VecAIS",
     },
 )

@@ -10,7 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_ais.envs.probe import env_has
+from sb3_ais.envs.probe import env_has, layers_of
+from sb3_ais.layout import ACTION_MASK, parts_of
 
 
 def _read(venv: VecEnv) -> Any:
@@ -37,9 +38,13 @@ def mask_reader(venv: VecEnv) -> Callable[[], Any] | None:
 
     :return: A function that gives the present masks. None if there are none, or the observation is known to hold them.
     """
-    if isinstance(venv.action_space, spaces.Box) or not env_has(venv, "action_masks"):
+    if isinstance(venv.action_space, spaces.Box):
         return None
-    return None if env_has(venv, "masks_in_observation") else partial(_read, venv)
+    for layer in layers_of(venv):  # A VecEnv may answer for all its envs
+        if callable(getattr(type(layer), "action_masks", None)):
+            return layer.action_masks
+    shown = ACTION_MASK in parts_of(venv.observation_space) and env_has(venv, "masks_in_observation")
+    return partial(_read, venv) if not shown and env_has(venv, "action_masks") else None
 
 
 def masks_of_evaluation(observation: Any) -> Any:

@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_ais.layout import require_finite
+from sb3_ais.layout import ACTION_MASK, require_finite
 from sb3_ais.networks.one_hot import OneHot
 
 #: The logit of a masked action. It is finite, so that its probability times its logarithm is 0 and not NaN.
@@ -70,6 +70,14 @@ class Actions(nn.Module, ABC):
     @abstractmethod
     def from_env(self, actions: th.Tensor) -> th.Tensor:
         """Undo ``to_env``."""
+
+    def check_masks(self, masks: Any, n_envs: int) -> np.ndarray:
+        """Return ``masks`` as booleans, (n_envs, width), or raise a ``ValueError`` that says what is wrong."""
+        raise ValueError("Action masks need a Discrete, MultiDiscrete or MultiBinary action space.")
+
+    def masks(self, observation: Any, given: Any = None) -> Any:
+        """Combine checked masks with any that a batch of observations holds; all arrays, or all tensors."""
+        return None
 
     def read(self, actions: Any) -> th.Tensor:
         """Check what a user passed as actions of the env, one or a batch, and convert it."""
@@ -184,11 +192,21 @@ class DiscreteActions(Actions):
         return indices
 
     def check_masks(self, masks: Any, n_envs: int) -> np.ndarray:
-        """Return ``masks`` as booleans, (n_envs, width), or raise a ``ValueError`` that says what is wrong."""
         masks = np.asarray(masks, dtype=bool)
         if masks.size != n_envs * self.width:
             raise ValueError(f"The action masks have shape {masks.shape}; expected {(n_envs, self.width)}.")
         return masks.reshape(n_envs, -1)
+
+    def masks(self, observation: Any, given: Any = None) -> Any:
+        if not (isinstance(observation, dict) and ACTION_MASK in observation):
+            return given
+        shown = observation[ACTION_MASK]
+        n_frames, rest = divmod(math.prod(shown.shape[1:]), self.width)
+        if rest or shown.shape[-1] % n_frames:
+            return given
+        # ``VecFrameStack`` puts the newest last. ``VecNormalize`` moves a 0 or a 1, but never across 0.
+        shown = (shown[..., -(shown.shape[-1] // n_frames) :] > 0).reshape(-1, self.width)
+        return shown if given is None else given & shown
 
     def options(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
         """

@@ -1,6 +1,7 @@
 """Encoders of a single observation. They take tensors as the env gave them, in their own dtype."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch as th
@@ -142,6 +143,9 @@ class Preprocessed(BaseFeaturesExtractor):
         )
 
     def forward(self, observation: Any) -> th.Tensor:
+        for index in self.one_hots:
+            leaf = self.layout.leaves[int(index)]
+            leaf.require_in_space(leaf.of(observation))
         parts = {
             leaf.key: self.one_hots[str(index)](leaf.of(observation))
             if str(index) in self.one_hots
@@ -149,3 +153,25 @@ class Preprocessed(BaseFeaturesExtractor):
             for index, leaf in enumerate(self.layout.leaves)
         }
         return self.extractor(self.layout.join(parts))
+
+
+def input_statistics(networks: nn.Module) -> dict[ObservationEncoder, list[Standardiser]]:
+    """The running statistics of each encoder that keeps any. A frozen one keeps them only until it has seen data."""
+    found = {}
+    for encoder in networks.modules():
+        if isinstance(encoder, ObservationEncoder):
+            parts = [part for part in (encoder.standardiser, *encoder.channels) if isinstance(part, Standardiser)]
+            if parts and (next(encoder.parameters()).requires_grad or parts[0].blank):
+                found[encoder] = parts
+    return found
+
+
+def observe_inputs(networks: nn.Module, observations: Iterable[Any], settle: bool) -> None:
+    """Gather batches of observations into the encoders' statistics, and put those to use at once if ``settle``."""
+    statistics = input_statistics(networks)
+    for observation in observations if statistics else ():
+        for encoder in statistics:
+            encoder.observe(observation)
+    for parts in statistics.values() if settle else ():
+        for part in parts:
+            part.settle()

@@ -20,19 +20,29 @@ MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "legendre": Le
 ACTION_GAIN = 5.0
 #: Added to the variance of the memory's output before that is normalised
 NORM_EPSILON = 1e-5
+_NEEDS_A_STATE = (
+    "AISFeaturesExtractor is recurrent, and SB3's own algorithms pass it no action and no state. Train a stock "
+    "algorithm on sb3_ais.envs.VecAIS(venv, ais), whose observation is z, or use AISPPO."
+)
 
 
-def make_memory(name: str, input_dim: int, hidden_size: int, options: dict[str, Any]) -> Memory:
-    """Build the memory called ``name``, refusing options that it does not have."""
-    if name not in MEMORIES:
-        raise ValueError(f"Unknown memory {name!r}: choose one of {', '.join(map(repr, MEMORIES))}.")
-    known = list(inspect.signature(MEMORIES[name]).parameters)[2:]
-    if unknown := sorted(set(options) - set(known)):
-        raise ValueError(f"The {name} memory has no option {unknown[0]!r}: remove it. It has {', '.join(known)}.")
+def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, options: dict[str, Any]) -> Memory:
+    """Build a memory from its name or class, refusing options that it does not have."""
+    cls = MEMORIES.get(memory) if isinstance(memory, str) else memory
+    if not (isinstance(cls, type) and issubclass(cls, Memory)):
+        raise ValueError(f"Unknown memory {memory!r}: choose {', '.join(map(repr, MEMORIES))} or a subclass of Memory.")
+    known = dict(list(inspect.signature(cls).parameters.items())[2:])
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
     for option, value in (options | {"hidden_size": hidden_size}).items():
-        if option not in ("bias", "dropout") and not (isinstance(value, int) and value >= 1):
+        if option not in (*known, "hidden_size") and not takes_any:
+            raise ValueError(f"The {cls.__name__} has no option {option!r}: remove it. It has {list(known)}.")
+        is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout"))
+        if is_size and not (isinstance(value, int) and value >= 1):
             raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
-    return MEMORIES[name](input_dim, hidden_size, **options)
+    built = cls(input_dim, hidden_size, **options)  # type: ignore[call-arg]
+    if not (hasattr(built, "state_dim") and hasattr(built, "output_dim")):
+        raise ValueError(f"{cls.__name__}.__init__ must set state_dim and output_dim.")
+    return built
 
 
 class AISFeaturesExtractor(BaseFeaturesExtractor):
@@ -45,7 +55,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
     :param action_space: The action space
     :param encoder: Any SB3 features extractor; by default an ``ObservationEncoder``
     :param hidden_size: Width of the memory
-    :param memory: ``"lstm"``, ``"gru"`` or ``"legendre"``
+    :param memory: ``"lstm"``, ``"gru"``, ``"legendre"`` or a subclass of ``Memory``
     :param memory_kwargs: Options of the memory
     :param normalize_images: Whether to divide images by 255
     :param normalize_memory: Whether the memory's output enters z with mean 0 and variance 1. Otherwise it starts ten
@@ -56,26 +66,28 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Space,
+        action_space: spaces.Space | None = None,
         encoder: BaseFeaturesExtractor | None = None,
         hidden_size: int = 128,
-        memory: str = "lstm",
+        memory: str | type[Memory] = "lstm",
         memory_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
         normalize_memory: bool = True,
         action_gain: float = ACTION_GAIN,
     ):
+        if action_space is None:
+            raise ValueError(_NEEDS_A_STATE)
         if not (isinstance(action_gain, int | float) and 0 <= action_gain < math.inf):
             raise ValueError(f"action_gain must be a number of at least 0, not {action_gain!r}.")
-        if normalize_memory and hidden_size in (1, 2):
-            raise ValueError(f"Normalising would erase a memory of width {hidden_size}: set normalize_memory=False.")
         if encoder is None:
             encoder = ObservationEncoder(observation_space, normalize_images=normalize_images)
         elif not isinstance(encoder, ObservationEncoder | Preprocessed):
             encoder = Preprocessed(encoder, observation_space, normalize_images)
         actions = make_actions(action_space)
         recurrence = make_memory(memory, encoder.features_dim + actions.width, hidden_size, memory_kwargs or {})
-        super().__init__(observation_space, hidden_size + encoder.features_dim)
+        if normalize_memory and recurrence.output_dim < 3:
+            raise ValueError("Normalising would erase a memory with under 3 outputs: set normalize_memory=False.")
+        super().__init__(observation_space, recurrence.output_dim + encoder.features_dim)
         self.encoder, self.actions, self.memory = encoder, actions, recurrence
         self.normalize_memory, self.action_gain = normalize_memory, action_gain
         self.register_load_state_dict_pre_hook(upgrade_weights)
@@ -85,7 +97,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         return th.zeros(n_envs, self.memory.state_dim, device=next(self.parameters()).device)
 
     def forward(
-        self, observation: Any, previous_action: th.Tensor, state: th.Tensor, episode_starts: th.Tensor | None = None
+        self, observation: Any, previous_action: Any = None, state: Any = None, episode_starts: th.Tensor | None = None
     ) -> tuple[th.Tensor, th.Tensor]:
         """
         Take one step.
@@ -96,6 +108,8 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         :param episode_starts: True where the state and the previous action are to be ignored, (n_envs,)
         :return: z, (n_envs, features_dim), and the next state
         """
+        if state is None:
+            raise ValueError(_NEEDS_A_STATE)
         code = self.actions.encode(self.actions.in_own_units(previous_action))
         if episode_starts is not None:
             code, state = erase(code, episode_starts), erase(state, episode_starts)

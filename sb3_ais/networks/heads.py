@@ -1,7 +1,8 @@
-"""The AIS heads: from z and an action, the law of the reward and of the next observation."""
+"""The AIS heads: from z and an action, the reward, the chance of termination and the law of the next observation."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_ais.layout import Key, Layout, Leaf
-from sb3_ais.losses import categorical_score, mixture_score, reward_loss
-from sb3_ais.networks import fast
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
+from sb3_ais.objectives.scores import categorical_score, mixture_score, reward_loss
 
 #: The narrowest Gaussian, in deviations of the data. It keeps the log score, and its gradient, bounded.
 MIN_STD = 0.1
@@ -64,8 +64,6 @@ class CategoricalLaw(Law):
 
     def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
         outcome = outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first
-        if ipm == "kl" and fast.suits(parameters):
-            return fast.LogScore.apply(parameters, outcome, self.sizes, self.repeats)
         targets = outcome.split(self.repeats, 1)
         scores = [categorical_score(ipm, *group) for group in zip(self._groups(parameters), targets, strict=True)]
         return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean()
@@ -131,7 +129,7 @@ def _head(input_dim: int, hidden_size: int, output_dim: int) -> nn.Sequential:
 
 class AISHeads(nn.Module):
     """
-    Predict the reward (property P1) and the next observation (P2b) or z (P2), from z beside the code of an action.
+    Predict the reward (property P1), termination, and the next observation (P2b) or z (P2), from z and an action.
 
     :param layout: The layout of that observation or z
     :param z_dim: Size of z
@@ -141,7 +139,7 @@ class AISHeads(nn.Module):
         to multiply z by the action, which is slow when the reward is for naming something remembered.
     """
 
-    #: Whether the reward head and the transition head have had a gradient step
+    #: Whether the heads for the reward, the transition and termination have had a gradient step
     trained: th.Tensor
 
     def __init__(self, layout: Layout, z_dim: int, code_dim: int, hidden_size: int, reward_per_action: bool = True):
@@ -155,21 +153,28 @@ class AISHeads(nn.Module):
         self.widths = [law.width for law in laws]
         self.keeps_statistics = any(isinstance(law, MixtureLaw) for law in laws)
         self.reward_standardiser = RewardStandardiser()
-        self.register_buffer("trained", th.zeros(2))
+        self.register_buffer("trained", th.zeros(3))
         self.z_dim, self.reward_per_action = z_dim, reward_per_action
         self.reward = _head(z_dim + code_dim, max(1, hidden_size // 2), 1 + code_dim if reward_per_action else 1)
         self.transition = _head(z_dim + code_dim, hidden_size, sum(self.widths)) if laws else nn.Sequential()
+        # On the reward head's hidden layer, which also sees every step. It starts at a chance of 2%.
+        self.termination = nn.Linear(max(1, hidden_size // 2), 1)
+        self.termination.weight.data.zero_()
+        self.termination.bias.data.fill_(-4.0)
 
-    def _reward(self, inputs: th.Tensor) -> th.Tensor:
-        outputs = fast.mlp(self.reward, inputs)
-        if not self.reward_per_action:
-            return outputs
-        return (outputs * F.pad(inputs[:, self.z_dim :].detach(), (1, 0), value=1.0)).sum(1, keepdim=True)
+    def _outcomes(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The standardised reward and the logit of termination, each (batch, 1)."""
+        first, activation, last = self.reward
+        hidden = activation(first(inputs))
+        reward = last(hidden)
+        if self.reward_per_action:
+            reward = (reward * F.pad(inputs[:, self.z_dim :].detach(), (1, 0), value=1.0)).sum(1, keepdim=True)
+        return reward, self.termination(hidden)
 
     def _laws(self, inputs: th.Tensor) -> Any:
         if not self.laws:
             return []
-        parameters = fast.mlp(self.transition, inputs)
+        parameters = self.transition(inputs)
         return zip(self.laws, [parameters] if len(self.widths) == 1 else parameters.split(self.widths, 1), strict=True)
 
     def observe(self, observation: Any) -> None:
@@ -183,16 +188,27 @@ class AISHeads(nn.Module):
             if isinstance(module, Standardiser) and not module.blank:
                 module.settle()
 
-    def reward_loss(self, inputs: th.Tensor, rewards: th.Tensor) -> th.Tensor:
-        """The squared error of the predicted reward, in units of a typical reward."""
-        return reward_loss(self._reward(inputs), self.reward_standardiser(rewards[:, None]))
+    def note_training(self, terms: Container[str]) -> None:
+        """Record that a gradient step has been taken on the terms of these names."""
+        for head, name in enumerate(("ais_reward_loss", "ais_transition_loss", "ais_termination_loss")):
+            if name in terms:
+                self.trained[head] = 1
+
+    def outcome_losses(
+        self, inputs: th.Tensor, rewards: th.Tensor, terminated: th.Tensor
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """The squared error of the predicted reward, in units of a typical reward, and the log score of termination."""
+        reward, logit = self._outcomes(inputs)
+        ending = F.binary_cross_entropy_with_logits(logit, terminated.float()[:, None])
+        return reward_loss(reward, self.reward_standardiser(rewards[:, None])), ending
 
     def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any) -> th.Tensor:
         """The mean score per entry, with equal weight for each array of the observation."""
         scores = [law.score(ipm, parameters, law.leaf.of(next_observation)) for law, parameters in self._laws(inputs)]
         return scores[0] if len(scores) == 1 else th.stack(scores).mean()
 
-    def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, dict[Key, dict[str, th.Tensor]]]:
-        """The expected reward, and the law of each array of the next observation, in the env's units."""
-        reward = self.reward_standardiser.restore(self._reward(inputs))[:, 0]
-        return reward, {law.leaf.key: law.describe(parameters) for law, parameters in self._laws(inputs)}
+    def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[Key, dict[str, th.Tensor]]]:
+        """The expected reward, the chance of termination, and the law of each next array, in the env's units."""
+        reward, logit = self._outcomes(inputs)
+        laws = {law.leaf.key: law.describe(parameters) for law, parameters in self._laws(inputs)}
+        return self.reward_standardiser.restore(reward)[:, 0], logit[:, 0].sigmoid(), laws

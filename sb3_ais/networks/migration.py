@@ -1,9 +1,9 @@
 """
 Opening what older releases saved. Everything that knows an old format is here.
 
-Format 2 differs from 1 in that the statistics pass over wild values, ``Box`` actions are learnt in units of their
-range, images of any dtype go through a CNN, and the reward head ignores a ``VecNormalize``. A migrated agent keeps the
-units and the networks that it was trained with.
+Format 2 differs from 1 in that the AIS is one module and predicts termination, the statistics pass over wild values,
+``Box`` actions are learnt in units of their range, images of any dtype go through a CNN, and the reward head ignores a
+``VecNormalize``. A migrated agent keeps the units and the networks that it was trained with.
 """
 
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from sb3_ais.networks.kernels import moments
+from sb3_ais.networks import moments
 from sb3_ais.networks.normaliser import Normaliser
 
 #: The version of what ``save`` writes
 FORMAT_VERSION = 2
+_MOVED = {"features_extractor": "ais.generator", "slow_extractor": "ais.slow_generator", "heads": "ais.heads"}
 
 
 def upgrade_policy_arguments(arguments: dict[str, Any]) -> None:
@@ -36,17 +37,17 @@ def upgrade_model(model: Any) -> None:
     """Finish the upgrade once the weights are in."""
     if model._format["version"] != 1:
         return
-    policy, heads = model.policy, model.policy.heads
-    policy.expects_masks = vars(model).pop("_trained_with_masks")
-    heads.trained *= heads.trained.new_tensor([model.ais_lambda > 0, model.ais_lambda < 1])
+    ais, heads = model.policy.ais, model.policy.ais.heads
+    model.policy.trained_with_masks.fill_(vars(model).pop("_trained_with_masks"))
+    heads.trained *= heads.trained.new_tensor([model.ais_lambda > 0, model.ais_lambda < 1, 0])
     if model._last_original_obs is not None:  # Only a VecNormalize sets it, and the file lacks its statistics
-        policy.normaliser = Normaliser.of(model.env)
-        if policy.normaliser.count > 1:
-            heads.reward_standardiser.stretch(policy.normaliser.reward_unit)
+        ais.normaliser = Normaliser.of(model.env)
+        if ais.normaliser.count > 1:
+            heads.reward_standardiser.stretch(ais.normaliser.reward_unit)
         else:
             heads.reward_standardiser.forget()
             heads.trained[0] = 0
-            policy.normaliser = Normaliser(
+            ais.normaliser = Normaliser(
                 count=1.0,
                 obstacle="its file is older than format 2 and lacks the statistics of its VecNormalize. Load it with "
                 "env=VecNormalize.load(...)",
@@ -56,21 +57,46 @@ def upgrade_model(model: Any) -> None:
 
 def upgrade_weights(module: nn.Module, weights: dict[str, th.Tensor], prefix: str, *_: Any) -> None:
     """Bring a state dict to the current format, as a hook before ``module`` loads it."""
+    if f"{prefix}heads.reward.0.weight" in weights:
+        for key in [key for key in weights if key.startswith(prefix)]:
+            first, dot, rest = key.removeprefix(prefix).partition(".")
+            weights[f"{prefix}{_MOVED.get(first, first)}{dot}{rest}"] = weights.pop(key)
     old = [key.removesuffix("variance") for key in weights if key.endswith("standardiser.variance")]
     for name in old:
         count, std = weights.pop(f"{name}count"), weights.pop(f"{name}variance").double().sqrt()
         mean = weights[f"{name}mean"].double()
-        records = std.new_zeros(len(std), moments.RECORD_SIZE)
+        records = std.new_zeros(len(std), moments.ROW_SIZE)
         records[:, moments.COUNT], records[:, moments.MEAN], records[:, moments.STD] = count, mean, std
-        records[:, moments.REACH], records[:, moments.LAST] = 3 * std, mean
-        records[:, moments.SUPPORT] = moments.TRUSTED * (std > 0)
+        records[:, moments.REACH], records[:, moments.LAST] = std, mean
+        records[:, moments.SUPPORT] = count * (std > 0)
         weights[f"{name}records"] = records.where(records.isfinite().all(1, keepdim=True), 0.0)
     if old:
         for name, value in module.state_dict(prefix=prefix).items():
             if name.endswith(("reward_standardiser.largest", "actions_in_range_units")):
                 weights[name] = th.zeros_like(value)
-            elif name.endswith("trained_with_masks"):
+            elif name.endswith("trained_with_masks") or ".heads.termination." in name:
                 weights[name] = value
-            elif name == f"{prefix}heads.trained":
-                seen = weights[f"{prefix}heads.reward_standardiser.records"][0, moments.COUNT] > 0
-                weights[name] = th.full_like(value, float(seen))
+            elif name.endswith("ais.heads.trained"):
+                seen = weights[f"{prefix}ais.heads.reward_standardiser.records"][0, moments.COUNT] > 0
+                weights[name] = value.new_tensor([seen, seen, 0])
+
+
+def keep_action_units(policy: Any, _: Any) -> None:
+    """Have a policy act in the units that its weights were trained in, as a hook after it has loaded them."""
+    if hasattr(policy.actions, "use_units"):
+        policy.actions.use_units(of_range=bool(policy.actions_in_range_units))
+
+
+def upgrade_optimizer(policy: nn.Module, optimizer: th.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """Match an optimiser's state, which goes by position, with today's parameters, as a hook before it is loaded."""
+    names = {parameter: name for name, parameter in policy.named_parameters()}
+    groups = []
+    for group, old in zip(optimizer.param_groups, saved["param_groups"], strict=False):
+        # Format 1 had no head for termination, and the slow generator and the other heads came last.
+        known = [parameter for parameter in group["params"] if ".termination." not in names[parameter]]
+        known.sort(key=lambda parameter: names[parameter].startswith(("ais.slow_generator.", "ais.heads.")))
+        if len(known) != len(old["params"]):
+            return saved
+        places = dict(zip(known, old["params"], strict=True))
+        groups.append(old | {"params": [places.get(p, -1 - index) for index, p in enumerate(group["params"])]})
+    return saved | {"param_groups": groups}

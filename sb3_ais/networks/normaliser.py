@@ -9,6 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_ais.layout import Key, parts_of
 
+_NORMALISING = ("normalize_obs", "_normalize_obs")
+
 
 class Stage(NamedTuple):
     """One wrapper's work on one array: subtract, divide, clip."""
@@ -57,6 +59,8 @@ class Normaliser:
                 unit *= float(np.sqrt(wrapper.ret_rms.var + wrapper.epsilon))
             if not wrapper.norm_obs:
                 continue
+            if any(getattr(type(wrapper), name) is not getattr(VecNormalize, name) for name in _NORMALISING):
+                obstacle = f"{type(wrapper).__name__} normalises in a way of its own. Train with a plain VecNormalize"
             statistics: Any = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
             for key, running in statistics.items():
                 std, count = np.sqrt(running.var + wrapper.epsilon), max(count, running.count)
@@ -75,6 +79,14 @@ class Normaliser:
             raise ValueError(
                 f"The agent cannot take raw observations, since {self.obstacle}. Or pass raw=False, and give it "
                 "observations that have been through the training env's wrappers."
+            )
+
+    def require_like(self, venv: VecEnv) -> None:
+        """Raise a ``ValueError`` unless ``venv`` normalises its observations just if they were normalised here."""
+        if bool(self.stages) != bool(Normaliser.of(venv).stages):
+            raise ValueError(
+                f"The networks were trained {'with' if self.stages else 'without'} a VecNormalize on the observations: "
+                "wrap the env as it was wrapped then."
             )
 
     def __call__(self, arrays: dict[Key, th.Tensor]) -> dict[Key, th.Tensor]:

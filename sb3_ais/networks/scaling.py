@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_ais.networks.kernels.moments import COUNT, FENCE, MEAN, RECORD_SIZE, STD, pool, take_in
+from sb3_ais.networks.moments import COUNT, FENCE, MEAN, ROW_SIZE, STD, pool, take_in
 
 #: A size of reward is believed once this many of the last ``PAYING_ROLLOUTS`` rollouts that paid have reached it.
 WITNESSES, PAYING_ROLLOUTS = 3, 50
@@ -41,7 +41,7 @@ class Standardiser(nn.Module):
     def __init__(self, size: int, clip: float = 10.0):
         super().__init__()
         self.clip = clip
-        self.register_buffer("records", th.zeros(size, RECORD_SIZE, dtype=th.float64))
+        self.register_buffer("records", th.zeros(size, ROW_SIZE, dtype=th.float64))
         self.register_buffer("mean", th.zeros(size, dtype=th.float64))
         self.register_buffer("gain", th.ones(size, dtype=th.float64))
 

@@ -9,6 +9,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from sb3_ais import backends
 from sb3_ais.envs.minigrid import wrap_if_raw
 from sb3_ais.layout import parts_of
 from sb3_ais.networks.encoders import ObservationEncoder
@@ -38,6 +39,7 @@ class EncoderPolicy(ActorCriticPolicy, _Unprocessed):  # type: ignore[misc]
         encoder_kwargs = {"standardise": False} | (kwargs.get("features_extractor_kwargs") or {})
         kwargs |= {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
         super().__init__(*args, **kwargs)
+        backends.select(self)
 
 
 class EncoderLstmPolicy(EncoderPolicy, RecurrentActorCriticPolicy):  # type: ignore[misc]

@@ -1,14 +1,18 @@
 """Callbacks, subclasses and hooks that were written for RecurrentPPO are honoured, or refused at once."""
 
+from dataclasses import replace
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch as th
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.callbacks import BaseCallback, EveryNTimesteps
 
 from sb3_ais import AISPPO, Agent
-from sb3_ais.analysis import inspect
-from sb3_ais.networks.policies import CLOSED_METHODS, AISPolicy
+from sb3_ais.analysis import export_onnx, inspect
+from sb3_ais.networks.overrides import CLOSED_METHODS
+from sb3_ais.networks.policies import AISPolicy
 from tests.toys import ACTION_SPACES, Noise, frozen, small, vec, weights
 
 NAMES = ("actions", "clipped_actions", "values", "log_probs", "obs_tensor", "episode_starts", "rewards", "dones")
@@ -20,6 +24,7 @@ class Reader(BaseCallback):
 
     def _on_step(self):
         assert all(name in self.locals for name in NAMES) and self.locals.get("no_such_name") is None
+        assert self.locals["lstm_states"].pi[0].shape[:2] == self.locals["lstm_states"].vf[1].shape[:2] == (1, 2)
         self.steps.append({name: self.locals.get(name) for name in NAMES})
         return True
 
@@ -79,25 +84,43 @@ def test_an_override_that_training_would_ignore_is_refused(name):
         model.learn(16)
 
 
-class AlwaysTwo(AISPolicy):
+def test_an_override_of_predict_is_not_bypassed(tmp_path):
+    model = small(AISPPO, Noise(), type("Mine", (AISPolicy,), {"predict": lambda *_: None}))
+    for play in (Agent, lambda model: export_onnx(model, tmp_path / "policy.onnx")):
+        with pytest.raises(ValueError, match="overrides predict"):
+            play(model)
+
+
+class Always(AISPolicy):
+    def __init__(self, *args, action, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.action = action
+
     def choose(self, *args, **kwargs):
-        return th.full_like(super().choose(*args, **kwargs), 2)
+        return th.full_like(super().choose(*args, **kwargs), self.action)
 
 
-def test_an_override_of_choose_is_honoured_everywhere(algo):
+def test_an_override_of_choose_is_honoured_everywhere(tmp_path):
     env = Noise()
-    model = small(algo, env, AlwaysTwo).learn(48)
+    model = small(AISPPO, env, Always, {"action": 2}).learn(48)
     observation = np.zeros(3)
     others = model.predict(observation)[0], Agent(model).act(observation), inspect(model, observation).action[0]
-    assert {int(action) for action in (*env.taken, *others)} == {2}
+    export_onnx(model, tmp_path / "policy.onnx")
+    inputs = {
+        "observation": np.zeros((1, 3), np.float32),
+        "state": model.policy.initial_state(1).numpy(),
+        "episode_start": [True],
+    }
+    exported = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)[0]
+    assert {int(action) for action in (*env.taken, *others, *exported)} == {2}
 
 
 class Doubled(AISPolicy):
     def step(self, observation, state):
         return super().step(2 * observation, state)
 
-    def unroll(self, observation, *args):
-        return super().unroll(2 * observation, *args)
+    def unroll(self, batch):
+        return super().unroll(replace(batch, observations=2 * batch.observations))
 
 
 def test_an_override_of_step_and_unroll_is_honoured_in_training():

@@ -81,7 +81,7 @@ def test_a_step_without_a_sound_last_observation_has_no_target(algo, replacement
 def test_episodes_of_one_step_without_last_observations(algo):
     model = small(algo, Careless(vec(Cue, 2, delay=0), None))
     before = weights(model)
-    assert not th.equal(weights(model.learn(64)), before) and not model.predicts_observations
+    assert not th.equal(weights(model.learn(64)), before) and not model.ais.predicts_observations
 
 
 def test_a_counter_that_leaves_its_space_as_it_ends(algo):
@@ -90,7 +90,7 @@ def test_a_counter_that_leaves_its_space_as_it_ends(algo):
         env.observation_space = spaces.Discrete(5)
         return env
 
-    assert small(algo, make(terminated=True)).learn(32).predicts_observations
+    assert small(algo, make(terminated=True)).learn(32).ais.predicts_observations
     with pytest.raises(ValueError, match="outside its space at the end of a truncated episode"):
         small(algo, make(terminated=False)).learn(32)
 
@@ -135,4 +135,4 @@ def test_an_env_whose_observation_never_changes_has_only_rewards_to_learn_from()
     env = gym.wrappers.TransformObservation(Counter(), lambda _: {"previous_reward": np.float32([0])}, None)
     env.observation_space = spaces.Dict(previous_reward=spaces.Box(0, 1))
     model = small(AISPPO, env).learn(32)
-    assert model.predicts_rewards and not model.predicts_observations
+    assert model.ais.predicts_rewards and not model.ais.predicts_observations

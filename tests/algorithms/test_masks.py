@@ -9,7 +9,7 @@ from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_ais import AISPPO, Agent
 from sb3_ais.analysis import inspect
@@ -66,25 +66,48 @@ def test_masks_in_the_observation_need_no_argument(space):
 
 
 class ShownAsNumbers(gym.ObservationWrapper):
-    """The masks are in a method and in a ``Box`` of the observation. That is all ones unless ``honest``."""
+    """The masks are in a method, and in some form in a ``Box`` of the observation."""
 
-    observation_space = spaces.Dict(numbers=BOX, action_mask=spaces.Box(0, 1, (3,)))
+    observation_space = spaces.Dict(numbers=BOX, action_mask=spaces.Box(-1e9, 1, (3,)))
 
-    def __init__(self, honest=True):
+    def __init__(self, form):
         super().__init__(Masked())
-        self.honest = honest
+        self.form = form
 
     def observation(self, observation):
-        return {"numbers": observation, "action_mask": np.float32(self.env.action_masks() | (not self.honest))}
+        return {"numbers": observation, "action_mask": np.float32(self.form(self.env.action_masks()))}
 
 
-@pytest.mark.parametrize("honest", [True, False])
-@pytest.mark.parametrize("wrap", [VecNormalize, lambda env: VecNormalize(VecFrameStack(env, 2))])
-def test_masks_survive_the_wrappers_of_a_vec_env(wrap, honest):
-    env = wrap(vec(ShownAsNumbers, 4, honest=honest))
-    model = small(AISPPO, env).learn(512)
+FORMS = {"plain": np.float32, "ones": np.ones_like, "inverted": np.logical_not, "additive": lambda mask: -1e9 * ~mask}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("wrap", [lambda env: env, VecNormalize, lambda env: VecNormalize(VecFrameStack(env, 2))])
+def test_the_method_is_obeyed_whatever_the_observation_shows(wrap, form):
+    env = wrap(vec(ShownAsNumbers, 4, form=FORMS[form]))
+    model = small(AISPPO, env).learn(256)
     evaluate_policy(model, env, 10, deterministic=False)
-    assert env.get_attr("violations") == [0] * 4 and (honest or model.policy.expects_masks)
+    assert env.get_attr("violations") == [0] * 4 and (form == "plain" or model.policy.expects_masks)
+
+
+def test_a_key_that_allows_nothing_is_refused():
+    with pytest.raises(ValueError, match="must be 1 or True"):
+        small(AISPPO, Noise(spaces.Dict(numbers=BOX, action_mask=spaces.Box(-1e9, 0, (3,))))).learn(16)
+
+
+def test_masks_outlast_a_wrapper_that_flattens_their_key():
+    env = vec(lambda: gym.wrappers.FlattenObservation(MaskInObservation(Masked())), 2)
+    assert small(AISPPO, env).learn(128).policy.expects_masks and env.get_attr("violations") == [0, 0]
+
+
+def test_a_vec_env_may_give_the_masks_itself():
+    class FirstIsBanned(VecMonitor):
+        def action_masks(self):
+            return [[False, True, True]] * self.num_envs
+
+    env = FirstIsBanned(DummyVecEnv([Noise]))
+    small(AISPPO, env).learn(64)
+    assert {int(action) for action in env.get_attr("taken")[0]} == {1, 2}
 
 
 class MaskArray(Masked):

@@ -8,8 +8,8 @@ import pytest
 import torch as th
 
 from sb3_ais import AISPPO
-from sb3_ais.algorithms.update import SLOW_RATE
 from sb3_ais.analysis import certify, draw_predictions, inspect
+from sb3_ais.networks.ais import SLOW_RATE
 from tests.toys import AfterRollout, Counter, Noise, frozen, logged, small, vec
 
 Z = {"ais_target": "z"}
@@ -20,8 +20,8 @@ def test_each_target_is_the_z_of_the_next_step_of_the_same_episode(algo, n_steps
     options = {"n_steps": n_steps, "bptt_steps": 4, "batch_size": None, "transition_share": share}
     model = small(algo, vec(Noise, 3), policy_kwargs=Z, **options, **frozen(algo))
     policy, buffer, pairs = model.policy, model.rollout_buffer, []
-    loss = policy.heads.transition_loss
-    monkeypatch.setattr(policy.heads, "transition_loss", lambda *args: pairs.append(args[1:]) or loss(*args))
+    loss = policy.ais.heads.transition_loss
+    monkeypatch.setattr(policy.ais.heads, "transition_loss", lambda *args: pairs.append(args[1:]) or loss(*args))
     model.learn(1)
 
     # Nothing was learnt, so single steps of the policy give the z of both extractors.
@@ -40,9 +40,11 @@ def test_each_target_is_the_z_of_the_next_step_of_the_same_episode(algo, n_steps
 
 def test_the_copy_trails_the_extractor(algo):
     model = small(algo, Noise(), policy_kwargs=Z).learn(32)
-    fast, slow = (copy.deepcopy(e.encoder.bias) for e in (model.policy.features_extractor, model.policy.slow_extractor))
+    fast, slow = (
+        copy.deepcopy(e.encoder.bias) for e in (model.policy.features_extractor, model.policy.ais.slow_generator)
+    )
     assert not th.allclose(fast, slow)
-    th.testing.assert_close(model.learn(1).policy.slow_extractor.encoder.bias, slow.lerp(fast, SLOW_RATE))
+    th.testing.assert_close(model.learn(1).policy.ais.slow_generator.encoder.bias, slow.lerp(fast, SLOW_RATE))
 
 
 def test_the_next_z_is_learnt():

@@ -8,17 +8,16 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_ais import AISPPO, AISActorCritic
-from sb3_ais.algorithms.return_scale import ReturnScale
-from sb3_ais.algorithms.update import Evaluation
-from tests.toys import Noise, frozen, small
+from sb3_ais.objectives.policy_gradient import Evaluation
+from sb3_ais.training.return_scale import ReturnScale
+from tests.toys import Noise, frozen, small, whole_loss
 
 
 def objective(model, unit=1.0, **columns):
     """The two losses and the logs, and the gradient of the losses' sum by each column."""
     size = len(next(iter(columns.values())))
     tensors = {name: th.tensor(columns.get(name, [0.0] * size), requires_grad=True) for name in Evaluation._fields[:-1]}
-    logs = {}
-    actor, critic = model._objective(Evaluation(**tensors, unit=unit), logs)
+    actor, critic, logs = model._losses(Evaluation(**tensors, unit=unit))
     (actor + critic).backward()
     return (
         actor.item(),
@@ -75,12 +74,13 @@ def hand_made(algo, action_space, usual_spread=1, **options):
     """A model whose outputs are constants, with four steps in its buffer. The critic's unit is 10."""
     env = Noise(spaces.Discrete(2), action_space, lengths=(50, 50))
     model = small(algo, env, n_steps=4, normalize_value=False, **COEFS, **frozen(algo), **options).learn(4)
-    policy, buffer, scaler = model.policy, model.rollout_buffer, model.policy.heads.reward_standardiser
+    policy, buffer, scaler = model.policy, model.rollout_buffer, model.policy.ais.heads.reward_standardiser
     policy.value_scale.fill_(10)
     model._advantage_scale = ReturnScale(square=(usual_spread / 10) ** 2)
     constant(policy.value_net, [0.5])
-    constant(policy.heads.reward[2], [1.0, *[0.0] * policy.actions.width])
-    constant(policy.heads.transition[2], np.log([0.2, 0.8]))
+    constant(policy.ais.heads.reward[2], [1.0, *[0.0] * policy.actions.width])
+    constant(policy.ais.heads.transition[2], np.log([0.2, 0.8]))
+    constant(policy.ais.heads.termination, [-30.0])  # Rightly sure that the episode goes on
     scaler.mean.fill_(2), scaler.gain.fill_(0.5)
     buffer._observations[None][:, 0] = [0, 1, 1, 0, 1]
     buffer.reward_targets[:, 0], buffer.rewards[:, 0] = [2, 4, 6, 0], 99
@@ -93,7 +93,7 @@ AIS_TERMS = {"ais_reward_loss": (1 + 0 + 1 + 4) / 4, "ais_transition_loss": -(3 
 
 
 def check_terms(model, expected, barrier_coef=0.0):
-    loss, logs = model._loss(next(model.rollout_buffer.minibatches(4, np.random.default_rng(0))))
+    loss, logs = whole_loss(model)
     expected |= AIS_TERMS
     assert {name: logs[name] for name in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
     total = expected["policy_gradient_loss"] + 0.3 * expected["entropy_loss"] + 0.7 * expected["value_loss"] / 10**2
@@ -147,10 +147,26 @@ def test_the_whole_loss_with_continuous_actions(algo):
     check_terms(model, expected)
 
 
+def test_the_termination_loss_counts_beside_the_rewards(algo):
+    model = hand_made(algo, spaces.Discrete(3))
+    without, _ = whole_loss(model)
+    constant(model.policy.ais.heads.termination, [math.log(0.1 / 0.9)])
+    # The second step terminates. The third is cut short, which is no termination.
+    model.rollout_buffer.dones[1:3], model.rollout_buffer.truncated[2] = True, True
+    model.rollout_buffer._last_rows, model.rollout_buffer._last_observations = (
+        np.array([1, 2]),
+        {None: np.array([1, 0])},
+    )
+    loss, logs = whole_loss(model)
+    expected = -(math.log(0.1) + 3 * math.log(0.9)) / 4
+    assert logs["ais_termination_loss"] == pytest.approx(expected, rel=1e-5)
+    assert loss.item() - without.item() == pytest.approx(3 * 0.25 * expected, rel=1e-4)
+
+
 def test_values_are_clipped_round_those_of_the_rollout():
     model = hand_made(AISPPO, spaces.Discrete(3), clip_range_vf=1)
     model.rollout_buffer.values[:, 0] = [5, 2, 8, 5.5]  # So the new value of 5 counts as 5, 3, 7 and 5
-    _, logs = model._loss(next(model.rollout_buffer.minibatches(4, np.random.default_rng(0))))
+    _, logs = whole_loss(model)
     assert logs["value_loss"] == pytest.approx((0 + 12**2 + 18**2 + 10**2) / 4)
 
 

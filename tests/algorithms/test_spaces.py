@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_ais import AISPPO, AISActorCritic
 from sb3_ais.envs import MiniGridWrapper
-from tests.toys import ACTION_SPACES, BOX, Noise, frozen, logged, small, vec, weights
+from tests.toys import ACTION_SPACES, BOX, Noise, frozen, logged, small, vec, weights, whole_loss
 
 IMAGE = spaces.Box(0, 255, (40, 44, 3), np.uint8)
 OBSERVATION_SPACES = [
@@ -86,7 +86,7 @@ def test_the_update_reproduces_the_rollout(algo, options):
     assert abs(logged(model, "approx_kl")) < 1e-8
     # Padding changes no figure: the mean over one minibatch of all sequences is the mean over the rollout.
     buffer = model.rollout_buffer
-    _, logs = model._loss(next(buffer.minibatches(57, np.random.default_rng(0))))
+    _, logs = whole_loss(model)
     if algo is AISPPO:
         assert logs["value_loss"] == pytest.approx(np.square(buffer.returns - buffer.values).mean(), rel=1e-4)
 
@@ -113,7 +113,7 @@ def test_arguments_and_logger_keys_are_recurrent_ppos():
     assert ours[: len(theirs)] == theirs
     arguments = {"n_steps": 8, "batch_size": 8, "n_epochs": 2, "clip_range_vf": 0.3, "seed": 0}
     ours, theirs = (cls("MlpLstmPolicy", "Pendulum-v1", **arguments).learn(8) for cls in (AISPPO, RecurrentPPO))
-    extra = {"train/ais_reward_loss", "train/ais_transition_loss"}
+    extra = {"train/ais_reward_loss", "train/ais_termination_loss", "train/ais_transition_loss"}
     assert set(ours.logger.name_to_value) == set(theirs.logger.name_to_value) | extra
     assert logged(ours, "n_updates") == logged(theirs, "n_updates")
 

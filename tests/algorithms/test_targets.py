@@ -6,15 +6,15 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_ais import AISPPO, AISActorCritic
-from sb3_ais.algorithms.buffer import SequenceBuffer
 from sb3_ais.analysis import inspect
+from sb3_ais.data.rollout import Rollout
 from sb3_ais.layout import Layout
 from tests.toys import AfterRollout, Counter, Noise, frozen, logged, small, vec
 
 
 def hand_made_buffer():
     """Four steps. The episode is cut off after the second, whose successor is worth 10; the last one's is worth 20."""
-    buffer = SequenceBuffer(Layout(spaces.Discrete(2)), 4, 1, 4, 1)
+    buffer = Rollout(Layout(spaces.Discrete(2)), 4, 1, 4, 1)
     buffer.rewards[:, 0], buffer.values[:, 0], buffer.dones[1] = [1, 2, 3, 4], [5, 6, 7, 8], True
     return buffer, np.array([[0.0], [10], [0], [20]])
 
@@ -86,22 +86,22 @@ def test_no_gradient_reaches_past_the_backpropagation_length(algo, n_steps, batc
     model = small(algo, vec(Noise, 2, lengths=(500, 500)), n_steps=n_steps, batch_size=batch_size, bptt_steps=4).learn(
         1
     )
-    policy, buffer, covered = model.policy, model.rollout_buffer, []
-    for minibatch in buffer.minibatches(model.batch_size, np.random.default_rng(0)):
-        rows = minibatch.rows.ravel()
-        covered += rows[slice(None) if minibatch.real is None else minibatch.real].tolist()
-        observations = th.tensor(buffer.observations_at(rows)[None], requires_grad=True)
-        codes = policy.actions.encode(th.as_tensor(buffer.take(buffer.actions, rows)))
-        starts = th.as_tensor(buffer.take(buffer.episode_starts, rows)).view(minibatch.rows.shape)
-        policy.unroll(observations, codes, th.as_tensor(minibatch.states), starts).z[-1, ::2].sum().backward()
-        reached = set(rows[observations.grad.any(1)] // 2)
+    buffer, covered = model.rollout_buffer, []
+    buffer.returns[:] = np.arange(2 * n_steps).reshape(n_steps, 2)  # Each step's row
+    for batch in buffer.minibatches(model.batch_size, np.random.default_rng(0), model.device):
+        rows = batch.steps(batch.extras["returns"]).long().numpy()
+        covered += rows.tolist()
+        batch.observations.requires_grad_()
+        model.policy.unroll(batch).z[-1, ::2].sum().backward()
+        reached = set(rows[batch.steps(batch.observations.grad).any(1)] // 2)
         assert reached == set(range(rows[-1] // 2 // 4 * 4, rows[-1] // 2 + 1))
     assert sorted(covered) == list(range(2 * n_steps))
 
 
 def test_batch_size_counts_transitions():
     model = small(AISPPO, vec(Noise, 4), n_steps=128, batch_size=64).learn(1)
-    assert [batch.rows.size for batch in model.rollout_buffer.minibatches(64, np.random.default_rng(0))] == [64] * 8
+    batches = model.rollout_buffer.minibatches(64, np.random.default_rng(0), model.device)
+    assert [batch.rewards.numel() for batch in batches] == [64] * 8
 
 
 def test_a_hook_on_the_optimiser_sees_every_step():
@@ -113,7 +113,9 @@ def test_a_hook_on_the_optimiser_sees_every_step():
 
 def test_the_ais_loss_is_weighted_as_documented(algo):
     def losses(**options):
-        model = small(algo, Noise(), batch_size=None, **frozen(algo), **options).learn(16)
+        model = small(algo, Noise(lengths=(50, 50)), batch_size=None, **frozen(algo), **options)
+        model.policy.ais.heads.termination.bias.data.fill_(-30)  # Rightly sure that the episode goes on
+        model.learn(16)
         return [logged(model, name) for name in ("loss", "ais_reward_loss", "ais_transition_loss")]
 
     without, *absent = losses(ais_coef=0)
@@ -133,7 +135,7 @@ def changed_parts(model):
     [
         ("learning_rate", {"mlp_extractor", "action_net"}),
         ("critic_learning_rate", {"mlp_extractor", "value_net", "advantage_net"}),
-        ("ais_learning_rate", {"features_extractor", "heads"}),
+        ("ais_learning_rate", {"ais"}),
     ],
 )
 def test_each_step_size_moves_its_own_networks(rate, parts):

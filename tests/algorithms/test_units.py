@@ -89,12 +89,14 @@ def test_every_action_is_in_the_space_and_has_its_dtype(space):
     assert len({action.tobytes() for action in actions}) > 3
 
 
-def test_a_deviation_that_is_given_is_in_the_envs_units():
-    env = Noise(action_space=spaces.Box(0, 150, (1,), np.float32))
-    model = small(AISPPO, env, policy_kwargs={"log_std_init": np.log(3)}, learning_rate=0).learn(400)
-    assert np.std(env.taken) == pytest.approx(3, rel=0.2) and np.mean(env.taken) == pytest.approx(75, abs=3)
-    assert model.logger.name_to_value["train/std"] == pytest.approx(3, rel=1e-4)
-    np.testing.assert_allclose(model.rollout_buffer.actions[:, 0], env.taken[-16:], rtol=1e-5)
+@pytest.mark.parametrize(("options", "mean", "std"), [({}, 500, 1500), ({"log_std_init": np.log(3)}, 0, 3)])
+def test_where_a_policy_starts(options, mean, std):
+    env = Noise(action_space=spaces.Box(-1000, 2000, (1,), np.float32))
+    model = small(AISPPO, env, policy_kwargs=options, n_steps=800, learning_rate=0).learn(1)
+    drawn = model.rollout_buffer.actions[:, 0]
+    assert drawn.std() == pytest.approx(std, rel=0.15) and drawn.mean() == pytest.approx(mean, abs=0.2 * std)
+    assert model.logger.name_to_value["train/std"] == pytest.approx(std, rel=1e-4)
+    np.testing.assert_allclose(drawn.clip(-1000, 2000), env.taken, atol=1e-3)
 
 
 class Glitch(gym.Wrapper):
@@ -121,6 +123,15 @@ def test_one_wild_value_does_no_lasting_harm(algo, wild):
     env = vec(Cue, 8, delay=0)
     env.envs[0] = Glitch(env.envs[0], **wild)
     assert recent_return(algo("MlpLstmPolicy", env, seed=SEED).learn(10_000)) > 0.85
+
+
+def test_a_sensor_that_often_gives_no_reading():
+    def make():
+        env, rng = Cue(delay=0), np.random.default_rng(SEED)
+        return gym.wrappers.TransformObservation(env, lambda seen: np.where(rng.random() < 0.3, -9999, seen), None)
+
+    # Half of the blind guesses are right, so 0.85 is the best.
+    assert recent_return(AISPPO("MlpLstmPolicy", vec(make, 8), seed=SEED, stats_window_size=1000).learn(12_000)) > 0.75
 
 
 class Gamble(Cue):

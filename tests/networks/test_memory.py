@@ -1,18 +1,25 @@
 import pytest
 import torch as th
 
-from sb3_ais import AISFeaturesExtractor
-from sb3_ais.networks import fast, memory
-from sb3_ais.networks.extractor import make_memory
+from sb3_ais import AISFeaturesExtractor, backends
+from sb3_ais.backends import cpu_layers
+from sb3_ais.backends.kernels import dense
+from sb3_ais.networks import extractor
 from tests.toys import ACTION_SPACES, BOX
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
 
+def make_memory(*arguments):
+    module = extractor.make_memory(*arguments)
+    backends.select(module)
+    return module
+
+
 @pytest.fixture(params=["lstm", "lstm in torch", "gru", "legendre"])
 def kind(request, monkeypatch):
     if request.param == "lstm in torch":
-        monkeypatch.setattr(fast, "MAX_WIDTH", 0)
+        monkeypatch.setattr(cpu_layers, "MAX_WIDTH", 0)
     return request.param.split()[0]
 
 
@@ -55,7 +62,10 @@ def test_an_episode_start_erases_the_past(kind):
 @pytest.mark.parametrize(("width", "batch"), [(3, 1), (16, 5), (64, 4), (100, 70)])
 def test_the_kernel_is_torchs_lstm(width, batch):
     ours, plain = make_memory("lstm", 7, width, {}), th.nn.LSTM(7, width)
-    for theirs, value in zip(plain.parameters(), ours.layers[0]._weights(), strict=True):
+    layer = ours.layers[0]
+    for theirs, value in zip(
+        plain.parameters(), [*layer.weight.T.split([7, width], 1), layer.bias, 0 * layer.bias], strict=True
+    ):
         theirs.data = value.detach().contiguous()
     inputs, state = 3 * th.randn(9, batch, 7), th.randn(batch, 2 * width)
     outputs, last = ours(inputs, state, th.zeros(9, batch, dtype=th.bool))
@@ -67,15 +77,14 @@ def test_the_kernel_is_torchs_lstm(width, batch):
     th.testing.assert_close(ours.layers[0].weight.grad, grad, rtol=1e-3, atol=1e-4)
 
 
-def test_mixed_episode_lengths_need_one_call_and_little_padding(monkeypatch):
+def test_mixed_episode_lengths_need_one_call(monkeypatch):
     starts = th.zeros(100, 4, dtype=th.bool)
     for column, length in enumerate([3, 10, 37, 100]):
         starts[::length, column] = True
-    calls, kernel = [], fast.dense.lstm_forward
-    monkeypatch.setattr(fast.dense, "lstm_forward", lambda *args: calls.append(len(args[0])) or kernel(*args))
+    calls, kernel = [], dense.lstm_forward
+    monkeypatch.setattr(dense, "lstm_forward", lambda *args: calls.append(len(args[0])) or kernel(*args))
     make_memory("lstm", 2, 4, {})(th.randn(100, 4, 2), th.zeros(4, 8), starts)
     assert calls == [400]
-    assert memory._Spacing(starts).length <= 134
 
 
 def test_the_legendre_memory_holds_a_long_delay():

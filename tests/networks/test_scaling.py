@@ -6,9 +6,9 @@ import torch as th
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sb3_ais.algorithms.return_scale import ReturnScale
-from sb3_ais.networks.kernels.moments import standardise
+from sb3_ais.networks.moments import standardise
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
+from sb3_ais.training.return_scale import ReturnScale
 
 QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 SOURCES = {
@@ -49,9 +49,9 @@ def test_they_equal_those_of_all_the_data_in_any_units(stream, power, offset):
 @QUICK
 @given(streams, wild_values, st.integers(0, 7), st.sampled_from([slice(0, 1), slice(99, 100), slice(40, 43)]))
 def test_a_wild_value_leaves_no_trace(stream, wild, batch, where):
-    spoilt = stream.copy()
-    spoilt[batch, where] = wild
-    standardiser = fitted(spoilt)
+    glitched = stream.copy()
+    glitched[batch, where] = wild
+    standardiser = fitted(glitched)
     assert standardiser.gain.item() == pytest.approx(1 / stream.std(), rel=0.1)
     assert standardiser.mean.item() == pytest.approx(stream.mean(), abs=0.1 * stream.std())
 
@@ -62,16 +62,62 @@ def test_a_wild_value_in_an_entry_that_had_not_yet_varied():
     assert fitted(stream).gain.item() == pytest.approx(2, rel=0.1)
 
 
-def test_a_code_for_no_reading_never_gets_in():
-    rng = np.random.default_rng(0)
-    stream = np.where(rng.random((50, 256, 1)) < 0.1, -9999, rng.normal(size=(50, 256, 1)))
-    assert fitted(stream).gain.item() == pytest.approx(1, rel=0.1)
+def spoilt(stream, where, values):
+    return np.where(where, values, stream)
 
 
-def test_a_range_that_really_grows_is_followed():
-    stream = np.random.default_rng(0).normal(size=(40, 256, 1))
-    stream[4:] *= 1e4
-    assert fitted(stream).gain.item() == pytest.approx(1e-4, rel=0.3)
+#: From a clean stream of 30 batches, a uniform draw for each value, its batch's number, and garbage of unit size
+FAULTS = {
+    "a rare code": lambda clean, draw, batch, noise: spoilt(clean, draw < 0.02, -9999),
+    "a common code": lambda clean, draw, batch, noise: spoilt(clean, draw < 0.3, -9999),
+    "mostly a code": lambda clean, draw, batch, noise: spoilt(clean, draw < 0.8, 65535),
+    "a code at each end": lambda clean, draw, batch, noise: spoilt(spoilt(clean, draw < 0.3, -999), draw > 0.7, 999),
+    "two codes": lambda clean, draw, batch, noise: spoilt(spoilt(clean, draw < 0.04, -9999), draw < 0.02, -8888),
+    "a dead start": lambda clean, draw, batch, noise: spoilt(clean, batch + draw < 2.5, -9999),
+    "a dead spell": lambda clean, draw, batch, noise: spoilt(clean, (batch > 3) & (batch < 27), -9999),
+    "a code before any signal": lambda clean, draw, batch, noise: spoilt(clean * (batch > 4), draw < 0.3, -9999),
+    "garbage throughout": lambda clean, draw, batch, noise: spoilt(clean, draw < 0.1, 1e4 * noise),
+    "a burst": lambda clean, draw, batch, noise: spoilt(clean, (draw < 0.1) & (abs(batch - 9) < 5), 300 * noise),
+    "a total burst": lambda clean, draw, batch, noise: spoilt(clean, abs(batch - 9) < 5, 1e4 * noise),
+    "a scale that falls": lambda clean, draw, batch, noise: spoilt(clean, batch < 5, 1000 * clean),
+    "a scale that rises": lambda clean, draw, batch, noise: spoilt(clean, batch < 20, clean / 1000),
+    "an offset that moves": lambda clean, draw, batch, noise: spoilt(clean, batch < 20, clean + 1000),
+}
+
+
+@pytest.mark.parametrize("source", ["normal", "bit", "skewed"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_they_end_up_with_the_signal_after_a_faulty_sensor(source, fault):
+    for seed in range(5):
+        rng, shape = np.random.default_rng(seed), (30, 256, 1)
+        clean = SOURCES[source](rng, shape)
+        standardiser = fitted(
+            FAULTS[fault](clean, rng.random(shape), np.arange(30)[:, None, None], rng.normal(size=shape))
+        )
+        std, mean = th.std_mean(standardiser(th.as_tensor(clean.reshape(-1, 1))))
+        assert 0.6 < std < 1.6 and abs(mean) < 0.6, seed
+
+
+#: Streams in which most batches are narrow, although the wide values are real
+UNEVEN = {
+    "a counter": lambda rng, time: time,
+    "a random walk": lambda rng, time: rng.normal(size=len(time)).cumsum(),
+    "a level for each episode": lambda rng, time: rng.normal(size=20)[time // 1500] + 1e-4 * rng.normal(size=len(time)),
+    "a constant for each episode": lambda rng, time: rng.normal(size=30)[time // 1024],
+    "a controller that learns": lambda rng, time: (
+        rng.normal(size=len(time)) * np.where((time < 2000) | (time % 600 < 30), 1, 1e-3)
+    ),
+    "mostly zero": lambda rng, time: rng.random(len(time)) * (rng.random(len(time)) < 0.1),
+}
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_they_never_zoom_in_on_a_part_of_a_real_range(name):
+    for seed in range(10):
+        stream = UNEVEN[name](np.random.default_rng(seed), np.arange(100 * 256)).reshape(100, 256, 1).astype(float)
+        standardiser = fitted(stream[:40])
+        for end in range(41, 101):
+            assert 0.5 < fitted(stream[end - 1 : end], standardiser).gain.item() * stream[:end].std() < 4, (seed, end)
 
 
 def test_a_rare_reward_has_unit_size():

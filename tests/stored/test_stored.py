@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,8 @@ def test_a_stored_model_acts_the_same_and_learns_on(folder, name, tmp_path):
             np.testing.assert_allclose(values, stored[what], rtol=1e-3, atol=1e-4, err_msg=what)
         assert model.policy.optimizer.state and hasattr(model, "novelty_state") == ("minigrid" in name)
         assert model.policy.expects_masks == ("masks" in name)
+    # Adam's state goes by position, and so must have followed each parameter.
+    assert all(state["exp_avg"].shape == p.shape for p, state in model.policy.optimizer.state.items())
     before = weights(model)
     assert model.learn(16, reset_num_timesteps=False).num_timesteps == 176
     assert 0 < (weights(model) - before).abs().max() < 0.2
@@ -68,8 +71,10 @@ def test_a_model_stored_under_vec_normalize_plays_the_raw_env(folder):
 def test_a_model_saved_with_default_options_still_fits(folder):
     stored = json.loads((folder / "default_networks.json").read_text())
     for name, shapes in default_networks().items():
-        parameters = re.findall(r"\S+(?:weight|bias|table)\w*:\[.*?\]", stored[name])
-        assert " ".join(parameters) == shapes
+        # Format 1 listed buffers too, and had no head for termination.
+        expected = re.findall(r"\S+?((?:\w+\.)?(?:weight|bias|table)\w*:\[.*?\])", stored[name])
+        found = re.findall(r"\S+?((?:\w+\.)?(?:weight|bias|table)\w*:\[.*?\])", shapes)
+        assert len(found) - len(expected) == 2 * (folder.name == "format_1") and not Counter(expected) - Counter(found)
 
 
 def test_stored_results_open(folder):

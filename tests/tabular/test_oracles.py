@@ -6,7 +6,7 @@ import torch as th
 from pytest import approx
 
 from sb3_ais import tabular as tb
-from sb3_ais.losses import categorical_score, mixture_score
+from sb3_ais.objectives.scores import categorical_score, mixture_score
 from tests.tabular.random_models import IPMS
 
 POINTS, P, Q = [0, 1, 3], np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.2, 0.6])

@@ -1,6 +1,5 @@
 """A trained agent as the certificate sees it: a function from batches of histories on a finite model to actions."""
 
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +12,19 @@ from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais.algorithms.model import AISModel, policy_of
+from sb3_ais.algorithms.on_policy import AISAlgorithm
 from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
 from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.networks.requests import read_request
 from sb3_ais.tabular import POMDP, reveal_rewards
 
 #: What leads from the probabilities of the actions to the action that is played
-_PLAYING_METHODS = ("predict", "_predict", "choose", "answer")
+_PLAYING_METHODS = ("predict", "_predict", "choose", "decide", "answer")
 
 
 class Decision(NamedTuple):
-    """What the agent makes of a batch of histories. ``state`` does not hold the next action yet."""
+    """What the agent makes of a batch of histories. ``record`` puts the next action into ``state``."""
 
     probs: np.ndarray
     z: np.ndarray
@@ -59,8 +59,8 @@ def _normalisers(algorithm: BaseAlgorithm, given: list[VecNormalize]) -> list[Ve
     """What an observation with a reward in it goes through. An agent of this package needs none: it holds a copy."""
     if given:
         return given
-    if isinstance(algorithm, AISModel):
-        lost = policy_of(algorithm).normaliser.obstacle is not None
+    if isinstance(algorithm, AISAlgorithm):
+        lost = algorithm.ais.normaliser.obstacle is not None
     else:
         given = normalisers_of(algorithm.get_env())
         # SB3 keeps the raw observation only under a VecNormalize.
@@ -106,10 +106,10 @@ class Agent:
             self.model, self.plain_obs, self._rewards = reveal_rewards(model)
         self.n_plain_obs, self._deterministic = model.n_observations, deterministic
         #: Whether it has heads for the reward and the next observation, and whether each was trained
-        self.has_heads = isinstance(algorithm, AISModel) and algorithm.policy_kwargs.get("ais_target") != "z"
+        self.has_heads = isinstance(algorithm, AISAlgorithm) and algorithm.ais.slow_generator is None
         self.predicts = (False, False)
-        if self.has_heads and isinstance(algorithm, AISModel):
-            self.predicts = (algorithm.predicts_rewards, algorithm.predicts_observations)
+        if self.has_heads and isinstance(algorithm, AISAlgorithm):
+            self.predicts = (algorithm.ais.predicts_rewards, algorithm.ais.predicts_observations)
         self.policy.set_training_mode(False)
         everything = np.arange(self.model.n_observations)
         once, again = (self.decide(everything, self.start(len(everything))) for _ in range(2))
@@ -139,11 +139,9 @@ class Agent:
         for normaliser in self._normalisers:
             observation = normaliser.normalize_obs(observation)
         if isinstance(policy, AISPolicy):
-            request = policy.read_request(observation, state, None, None, raw=not self._normalisers)
-            summary, memories = policy.step(request.observation, request.state)
-            self._memory_sizes = [memory.shape[1] for memory in memories]
-            z, memory = summary.z, th.cat(memories, 1)
-            logits = reduce(lambda latent, module: module(latent), policy.actor_modules(), z)
+            seen, before, *_ = read_request(policy, observation, state, None, None, raw=not self._normalisers)
+            _, (z, _), memory = policy.decide(seen, before, deterministic=True)
+            logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
         elif isinstance(policy, RecurrentActorCriticPolicy):
             observation, _ = policy.obs_to_tensor(observation)
             layers, _, width = policy.lstm_hidden_state_shape
@@ -168,14 +166,13 @@ class Agent:
         """Complete the states of a decision with the actions taken."""
         if not isinstance(self.policy, AISPolicy):
             return state
-        memories = list(self._tensor(state).split_with_sizes(self._memory_sizes, 1))
-        return self.policy.next_state(memories, self._tensor(actions)).numpy(force=True)
+        return self.policy.ais.remember(self._tensor(state), self._tensor(actions)).numpy(force=True)
 
     @th.inference_mode()
     def predict(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The heads' reward ``[history, a]`` and law of the next plain observation ``[history, a, y]``."""
         size, n_actions = len(z), self.model.n_actions
         codes = self.policy.actions.encode(self._tensor(np.tile(np.arange(n_actions), size)))
-        reward, laws = self.policy.heads.predict(th.cat([self._tensor(z.repeat(n_actions, axis=0)), codes], 1))
+        reward, _, laws = self.policy.ais.heads.predict(th.cat([self._tensor(z.repeat(n_actions, axis=0)), codes], 1))
         (law,) = laws.values()
         return reward.view(size, n_actions).numpy(force=True), law["probs"].view(size, n_actions, -1).numpy(force=True)

@@ -15,9 +15,9 @@ from sb3_ais.analysis.certificate.task import Source, find_model
 from sb3_ais.analysis.certificate.value import Estimate, check_horizon, estimate_value
 from sb3_ais.analysis.certificate.walk import Walker
 from sb3_ais.networks.normaliser import normalisers_of
-from sb3_ais.networks.runtime import FewThreads
 from sb3_ais.tabular import POMDP, Controller, Interval, solve
 from sb3_ais.tabular.printed_bounds import at_least, at_most, decimals, span
+from sb3_ais.threads import FewThreads
 
 Line = str | tuple[str, str]
 

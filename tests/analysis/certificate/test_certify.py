@@ -119,9 +119,9 @@ def test_an_agent_that_sees_rewards_meets_a_higher_optimum():
 
 def test_heads_that_predict_nothing_have_known_errors():
     agent = AISPPO("MlpLstmPolicy", TIGER, policy_kwargs=SMALL, seed=0)
-    agent.policy.heads.trained[:] = 1
+    agent.policy.ais.heads.trained[:] = 1
     with th.no_grad():
-        for parameter in [*agent.policy.heads.parameters(), *agent.policy.action_net.parameters()]:
+        for parameter in [*agent.policy.ais.heads.parameters(), *agent.policy.action_net.parameters()]:
             parameter.zero_()
     # It always listens, so it grows certain: the wrong door pays -100, and a sound has probability 0.85.
     errors = certify(agent, episodes=10, deterministic=True, max_nodes=2).errors

@@ -142,8 +142,11 @@ def test_the_report_is_true_in_any_units():
 
 
 class Twisted(AISPolicy):
-    def next_state(self, memories, actions):
-        return super().next_state([-3 * memories[0], *memories[1:]], actions)
+    def step(self, observation, state):
+        return super().step(observation, -3 * state)
+
+    def unroll(self, batch):
+        raise AssertionError("The test does not train.")
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,12 @@ from hypothesis import strategies as st
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 
-from sb3_ais import AISPPO, _jit
+from sb3_ais import AISPPO, _jit, backends
+from sb3_ais.backends import cpu_layers, reference
+from sb3_ais.backends.cpu import CompiledAdam
+from sb3_ais.backends.cpu_actor import CompiledStep
+from sb3_ais.backends.kernels import dense, rows
 from sb3_ais.layout import Layout
-from sb3_ais.networks import fast
-from sb3_ais.networks.acting import CompiledStep
-from sb3_ais.networks.descent import Descent
-from sb3_ais.networks.heads import CategoricalLaw
-from sb3_ais.networks.kernels import dense, rows
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from tests.toys import ACTION_SPACES, BOX, Noise, small, vec
 
@@ -50,7 +49,7 @@ def dense_at(width):
 def every_width(request, monkeypatch):
     """Run the package on each width of tile."""
     other = dense_at(request.param)
-    for module in [module for name, module in sys.modules.items() if name.startswith("sb3_ais.networks.")]:
+    for module in [module for name, module in sys.modules.items() if name.startswith("sb3_ais.backends.")]:
         for name, value in list(vars(module).items()):
             if value is dense:
                 monkeypatch.setattr(module, name, other)
@@ -80,7 +79,7 @@ def test_an_lstm(batch, input_dim, width):
     for step, kept in zip(inputs, ~starts[..., None], strict=True):
         h, c = cell(step, (h * kept, c * kept))
         outputs.append(h)
-    results = fast.lstm(inputs.flatten(0, 1), state, starts, weight, bias), (th.cat(outputs), th.cat([h, c], 1))
+    results = cpu_layers.lstm(inputs.flatten(0, 1), state, starts, weight, bias), (th.cat(outputs), th.cat([h, c], 1))
     directions = [th.randn_like(part) for part in results[0]]
     ours, plain = ([*out, *th.autograd.grad(out, [inputs, state, *cell.parameters()], directions)] for out in results)
     th.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
@@ -88,10 +87,12 @@ def test_an_lstm(batch, input_dim, width):
 
 @pytest.mark.usefixtures("every_width")
 @pytest.mark.parametrize("size", [1, 15, 16, 17, 100])
-def test_a_layer_on_a_few_rows(size):
-    layer, inputs = nn.Linear(size, 9), th.randn(3, size)
-    arrays = fast.arrays(inputs, layer.weight, layer.bias)
-    th.testing.assert_close(th.as_tensor(fast.dense.linear_forward(*arrays, dense.TANH)), layer(inputs).tanh())
+@pytest.mark.parametrize("n_rows", [3, 50])
+@pytest.mark.parametrize(("kind", "activation"), [(dense.TANH, th.tanh), (dense.RELU, th.relu)])
+def test_a_linear_layer(size, n_rows, kind, activation):
+    layer, inputs = nn.Linear(size, 9), th.randn(n_rows, size)
+    arrays = cpu_layers.views(inputs, layer.weight.T, layer.bias)
+    th.testing.assert_close(th.as_tensor(cpu_layers.dense.linear_forward(*arrays, kind)), activation(layer(inputs)))
 
 
 @pytest.mark.parametrize("size", [2, 37, 128])
@@ -99,21 +100,9 @@ def test_layer_norm(size):
     inputs, weight, bias = 3 + th.randn(5, size), th.randn(size), th.randn(size)
     bare, full = inputs.clone(), inputs.clone()
     rows.normalise(bare.numpy(), 1e-2)
-    rows.norm_relu(*fast.arrays(full, weight, bias), 1e-2)
+    rows.norm_relu(*cpu_layers.views(full, weight, bias), 1e-2)
     expected = nn.functional.layer_norm(inputs, [size], eps=1e-2)
     th.testing.assert_close((bare, full), (expected, (expected * weight + bias).relu()), rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.usefixtures("every_width")
-@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU, nn.ELU])
-@pytest.mark.parametrize(("rows", "outputs"), [(16, 1), (50, 7), (130, 90)])
-def test_an_mlp(activation, rows, outputs):
-    network = nn.Sequential(nn.Linear(37, 64), activation(), nn.Linear(64, 20), activation(), nn.Linear(20, outputs))
-    inputs, direction = (4 * th.randn(rows, 37)).requires_grad_(), th.randn(rows, outputs)
-    results = [fast.mlp(network, inputs), network(inputs)]
-    assert ("MLP" in results[0].grad_fn.name()) == (activation is not nn.ELU)
-    ours, plain = ([out, *th.autograd.grad(out, [inputs, *network.parameters()], direction)] for out in results)
-    th.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("space", [spaces.Discrete(5, start=-2), spaces.MultiDiscrete([11, 6, 4] * 9, dtype=np.uint8)])
@@ -121,22 +110,14 @@ def test_the_one_hot_layer(space):
     layer = OneHotLinear(Layout(space).leaves[0], 24, 1.0)
     space.seed(0)
     ids, direction = th.as_tensor(np.array([space.sample() for _ in range(40)])), th.randn(40, 24)
-    ours, plain = ([out, *th.autograd.grad(out, layer.table, direction)] for out in (layer(ids), layer.dense(ids)))
-    th.testing.assert_close(ours, plain)
-    with pytest.raises(ValueError, match="outside its space"):
-        layer(ids + 20)
-
-
-def test_the_log_score(monkeypatch):
-    space = spaces.MultiDiscrete([11, 6, 4] * 20 + [2, 300], seed=0)
-    law = CategoricalLaw(Layout(space).leaves[0])
-    logits = (th.randn(9, law.width) * th.logspace(-2, 2, 9)[:, None]).requires_grad_()
-    outcome = th.as_tensor(np.array([space.sample() for _ in range(9)]))
-    results = [law.score("kl", logits, outcome)]
-    monkeypatch.setattr(fast, "suits", lambda *_: False)
-    results.append(law.score("kl", logits, outcome))
-    ours, plain = ([score, *th.autograd.grad(outcome.numel() * score, logits)] for score in results)
-    th.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-5)
+    results = []
+    for backend in ("auto", "reference"):
+        backends.select(layer, backend)
+        results.append([out := layer(ids), *th.autograd.grad(out, layer.table, direction)])
+        assert ("SumRows" in out.grad_fn.name()) == (backend == "auto")
+        with pytest.raises(ValueError, match="outside its space"):
+            layer(ids + 20)
+    th.testing.assert_close(*results)
 
 
 def test_one_hot_codes_are_sb3s():
@@ -152,9 +133,8 @@ def test_the_adam_step(max_norm):
         th.optim.Adam([{"params": net[0].parameters()}, {"params": net[2].parameters(), "lr": 0.03}], 0.01, eps=1e-5)
         for net in (ours, plain)
     ]
-    descents = [Descent(optimizer, max_norm) for optimizer in optimizers]
-    assert descents[0].compiled
-    descents[1].compiled = False
+    assert CompiledAdam.suits(optimizers[0])
+    descents = CompiledAdam(optimizers[0], max_norm), reference.make_descent(optimizers[1], max_norm)
     for inputs in th.randn(30, 8, 5):
         for net, descend in zip((ours, plain), descents, strict=True):
             descend(net(inputs).square().mean())
@@ -177,8 +157,9 @@ def test_the_compiled_step(space, action_space, options):
     assert CompiledStep.suits(policy)
     arrays, state = policy.layout.split(env.reset()), th.randn(5, sum(policy.state_sizes))
     actions, known, after = CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)
-    summary, memories = policy.step(policy.tensors(arrays), state)
-    expected = [*summary, policy.next_state(memories, th.as_tensor(actions))]
+    backends.select(policy, "reference")
+    _, summary, state = policy.decide(policy.ais.tensors(arrays), state, actions=th.as_tensor(actions))
+    expected = [*summary, state]
     th.testing.assert_close([th.as_tensor(part) for part in (*known, after)], expected, rtol=1e-4, atol=1e-5)
 
 
@@ -188,12 +169,12 @@ def test_actions_follow_sb3s_distribution(action_space):
     policy = small(AISPPO, env, policy_kwargs={"log_std_init": -0.5}).policy
     policy.action_net.weight.data.normal_(0, 0.3)
     arrays, state = {None: np.tile(env.reset(seed=0)[0], (8000, 1))}, policy.initial_state(8000)
-    z = policy.step(policy.tensors(arrays), state)[0].z
-    law, _ = policy.get_distribution(policy.tensors(arrays), state, th.zeros(8000))
-    reference, draws = law.sample().float(), [policy.choose(z)]
+    z = policy.step(policy.ais.tensors(arrays), state)[0].z
+    law, _ = policy.get_distribution(policy.ais.tensors(arrays), state, th.zeros(8000))
+    sampled, draws = law.sample().float(), [policy.choose(z)]
     if CompiledStep.suits(policy):
         draws.append(th.as_tensor(CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)[0]))
     for actions in draws:
         shown = policy.actions.in_env_units(actions).float()
-        th.testing.assert_close(th.std_mean(shown, 0), th.std_mean(reference, 0), rtol=0, atol=0.06)
+        th.testing.assert_close(th.std_mean(shown, 0), th.std_mean(sampled, 0), rtol=0, atol=0.06)
         th.testing.assert_close(policy.score(z, actions)[:2], (law.log_prob(shown), law.entropy()))

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch as th
 
-from sb3_ais.losses import IPMS, categorical_score, check_ipm, mixture_score, reward_loss
+from sb3_ais.objectives.scores import IPMS, categorical_score, check_ipm, mixture_score, reward_loss
 
 P, Q = th.tensor([0.5, 0.3, 0.2]).double(), th.tensor([0.2, 0.2, 0.6]).double()
 

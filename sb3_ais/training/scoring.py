@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_ais.algorithms.buffer import SequenceBuffer
+from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.policies import AISPolicy
 
 #: Summaries wait for the critic until there are this many, or the rollout ends.
@@ -15,7 +15,7 @@ SCORING_BLOCK = 4096
 class Scorer:
     """Fills in a buffer's estimates, many steps at a time."""
 
-    def __init__(self, policy: AISPolicy, buffer: SequenceBuffer):
+    def __init__(self, policy: AISPolicy, buffer: Rollout):
         self.policy, self.buffer = policy, buffer
         self.summaries: list[Any] = []
         self.done = 0
@@ -25,31 +25,17 @@ class Scorer:
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self.policy.device)
 
-    def add_step(self, summary: Any, state: np.ndarray) -> None:
-        """Take in the next step of the buffer. ``state`` followed it, and is erased where the episode ended."""
-        buffer, step = self.buffer, self.done + len(self.summaries)
+    def add_step(self, step: int, summary: Any, state: np.ndarray) -> None:
+        """Take in the next step of the buffer, and the state that followed it. Step 0 starts afresh."""
+        buffer, last = self.buffer, step == self.buffer.buffer_size - 1
+        if step == 0:
+            self.done = 0
         self.summaries.append(summary)
-        dones, last = buffer.dones[step], step == buffer.buffer_size - 1
-        if last or np.count_nonzero(dones):
-            cut = buffer.truncated[step] | ~dones if last else buffer.truncated[step]
-            for env in cut.nonzero()[0].tolist():
-                self.cuts[step * buffer.n_envs + env] = state[env].copy()
-            state[dones] = 0
+        cut = buffer.truncated[step] | ~buffer.dones[step] if last else buffer.truncated[step]
+        for env in cut.nonzero()[0].tolist():
+            self.cuts[step * buffer.n_envs + env] = state[env].copy()
         if last or len(self.summaries) * buffer.n_envs >= SCORING_BLOCK:
             self._score()
-
-    @th.no_grad()
-    def replay(self) -> np.ndarray:
-        """Take in all the steps of a full buffer as the policy sees them now. Return the state after the last."""
-        policy, buffer = self.policy, self.buffer
-        state = buffer.states[0]
-        for step, choices in enumerate(buffer.choices):
-            buffer.store_state(step, state)
-            observation = policy.tensors(buffer.observations_at(step * buffer.n_envs + np.arange(buffer.n_envs)))
-            summary, memories = policy.step(observation, self._tensor(state))
-            state = policy.next_state(memories, self._tensor(choices)).cpu().numpy()
-            self.add_step([part.cpu().numpy() for part in summary], state)
-        return state
 
     @th.no_grad()
     def _score(self) -> None:
@@ -58,7 +44,7 @@ class Scorer:
         fields = {name: self._tensor(field[steps]).flatten(0, 1) for name, field in buffer.fields.items()}
         z, critic = (self._tensor(np.concatenate(parts)) for parts in zip(*self.summaries, strict=True))
         log_probs = policy.score(z, fields["choices"], fields.get("action_masks")).log_prob
-        results = log_probs, *policy.appraise(critic, policy.actions.encode(fields["choices"]))
+        results = log_probs, *policy.appraise(critic, fields["choices"])
         for store, result in zip((buffer.log_probs, buffer.values, buffer.action_values), results, strict=True):
             store[steps] = result.view(-1, buffer.n_envs).cpu().numpy()
         self.summaries, self.done = [], steps.stop
@@ -71,6 +57,6 @@ class Scorer:
         buffer.bootstraps[:] = 0
         buffer.bootstraps.flat[cuts] = buffer.values.flat[cuts]
         for rows in buffer.blocks(cuts[buffer.followed.flat[cuts]]):
-            following = policy.tensors(buffer.next_observations_at(rows))
+            following = policy.ais.tensors(buffer.next_observations_at(rows))
             summary, _ = policy.step(following, self._tensor(np.stack([self.cuts[row] for row in rows])))
             buffer.bootstraps.flat[rows] = policy.appraise(summary.critic)[0].cpu().numpy()

@@ -2,40 +2,36 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch as th
 
-from sb3_ais.algorithms.endings import Endings
+from sb3_ais._jit import njit
+from sb3_ais.data.endings import Endings
+from sb3_ais.data.sequences import Sequences
 from sb3_ais.layout import Arrays, Layout
 
 
+@njit
+def _accumulate(sums: np.ndarray, discounts: np.ndarray) -> None:
+    for step in range(1, len(sums)):
+        for column in range(sums.shape[1]):
+            sums[step, column] += discounts[step, column] * sums[step - 1, column]
+
+
 def discounted_sums(terms: np.ndarray, discounts: np.ndarray, carry: Any = 0.0) -> np.ndarray:
-    """Run ``sums[t] = terms[t] + discounts[t] * sums[t - 1]`` along the first axis, from ``carry``."""
-    sums = terms.astype(np.float64)
-    for row, discount in zip(sums, discounts, strict=True):
-        row += discount * carry
-        carry = row
+    """Run ``sums[t] = terms[t] + discounts[t] * sums[t - 1]`` down a matrix, from ``carry``."""
+    sums = np.array(terms, np.float64, order="C")
+    sums[0] += discounts[0] * carry
+    _accumulate(sums, np.array(discounts, np.float64, order="C"))
     return sums
 
 
-class Minibatch(NamedTuple):
+class Rollout:
     """
-    Where a batch of sequences lies in the buffer.
-
-    :param rows: Flat indices of the steps, (time, batch). A short sequence repeats its last one.
-    :param states: The state before each sequence, (batch, state_dim)
-    :param real: Which of the flattened ``rows`` are not such padding; None if all
-    """
-
-    rows: np.ndarray
-    states: np.ndarray
-    real: np.ndarray | None
-
-
-class SequenceBuffer:
-    """
-    A rollout. Per-step arrays are (n_steps, n_envs, ...), and a *row* is ``step * n_envs + env``.
+    The steps of all envs between two updates. Per-step arrays are (n_steps, n_envs, ...), and a *row* is
+    ``step * n_envs + env``.
 
     Each observation is stored once, in its own dtype, and a recurrent state only where a sequence starts.
 
@@ -93,8 +89,8 @@ class SequenceBuffer:
 
     @property
     def actions(self) -> np.ndarray:
-        """The actions as SB3 stores them."""
-        return self.in_env_units(self.choices)
+        """The actions in the env's units, unclipped and read-only."""
+        return np.broadcast_to(self.in_env_units(self.choices), self.choices.shape)
 
     def reset(self) -> None:
         self._last_rows = np.zeros(0, np.int64)
@@ -145,26 +141,14 @@ class SequenceBuffer:
         return {key: self.take(store, rows) for key, store in self._observations.items()}
 
     def next_observations_at(self, rows: np.ndarray) -> Arrays:
-        """What followed the action of each row, all of which must be ``followed``."""
+        """What followed the action of each row, as far as it is ``followed``."""
         arrays = self.observations_at(rows + self.n_envs)
-        (ends,) = self.take(self.dones, rows).nonzero()
+        (ends,) = (self.take(self.dones, rows) & self.take(self.followed, rows)).nonzero()
         if len(ends):
             places = self._last_rows.searchsorted(rows[ends])
             for key, values in self._last_observations.items():
                 arrays[key][ends] = values[places]
         return arrays
-
-    def successors(self, minibatch: Minibatch) -> tuple[np.ndarray, np.ndarray]:
-        """
-        Find the steps of a minibatch whose episode goes on within their sequence.
-
-        :return: Their places among the real steps, and those of the steps that follow among all the flattened rows
-        """
-        rows = minibatch.rows
-        followed = np.zeros(rows.shape, bool)
-        followed[:-1] = (rows[1:] != rows[:-1]) & ~self.dones.ravel()[rows[:-1]]
-        real = followed.ravel() if minibatch.real is None else followed.ravel()[minibatch.real]
-        return np.flatnonzero(real), np.flatnonzero(followed) + rows.shape[1]
 
     def blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
         """Split ``rows``, by default all, into blocks whose observations are small enough to copy as floats."""
@@ -202,16 +186,41 @@ class SequenceBuffer:
             self.bootstraps[-1, going_on & np.asarray(dones, bool)] = 0
         self.fill_targets()
 
-    def minibatches(self, batch_size: int, rng: np.random.Generator) -> Iterator[Minibatch]:
-        """Shuffle the sequences and deal them into the fewest minibatches that average ``batch_size`` steps or less."""
+    def sequences(self, rows: np.ndarray, device: th.device, **others: np.ndarray | None) -> Sequences:
+        """Serve rows, (time, batch), with the estimates as extras. ``others`` are further fields of ``Sequences``."""
+        flat = rows.ravel()
+
+        def tensor(array: np.ndarray) -> th.Tensor:
+            return th.as_tensor(array.reshape(rows.shape + array.shape[1:]), device=device)
+
+        def pick(array: np.ndarray) -> th.Tensor:
+            return th.as_tensor(self.take(array, rows), device=device)
+
+        return Sequences(
+            self.layout.join({key: pick(store) for key, store in self._observations.items()}),
+            pick(self.choices),
+            pick(self.rewards),
+            self.layout.join({key: tensor(array) for key, array in self.next_observations_at(flat).items()}),
+            terminated=tensor(self.take(self.dones, flat) & ~self.take(self.truncated, flat)),
+            starts=pick(self.episode_starts),
+            followed=pick(self.followed),
+            reward_targets=pick(self.reward_targets),
+            action_masks=pick(self.fields["action_masks"]) if "action_masks" in self.fields else None,
+            extras={name: pick(getattr(self, name)) for name in ("log_probs", "values", "returns", "advantages")},
+            **{name: th.as_tensor(array, device=device) for name, array in others.items() if array is not None},
+        )
+
+    def n_minibatches(self, batch_size: int) -> int:
+        """The fewest minibatches of whole sequences that average ``batch_size`` steps or less."""
+        return min(len(self.states) * self.n_envs, math.ceil(self.buffer_size * self.n_envs / batch_size))
+
+    def minibatches(self, batch_size: int, rng: np.random.Generator, device: th.device) -> Iterator[Sequences]:
+        """Shuffle the sequences and deal them out. A short one is padded with its last step."""
         states = self.states.reshape(-1, self.states.shape[2])
-        count = min(len(states), math.ceil(self.buffer_size * self.n_envs / batch_size))
-        for sequences in np.array_split(rng.permutation(len(states)), count):
+        for sequences in np.array_split(rng.permutation(len(states)), self.n_minibatches(batch_size)):
             chunk, env = np.divmod(sequences, self.n_envs)
             length = min(self.bptt_steps, self.buffer_size - chunk.min() * self.bptt_steps)
             steps = chunk * self.bptt_steps + np.arange(length)[:, None]
-            real = None
-            if steps[-1].max() >= self.buffer_size:
-                real = np.flatnonzero(steps < self.buffer_size)
-                steps = np.minimum(steps, self.buffer_size - 1)
-            yield Minibatch(steps * self.n_envs + env, states[sequences], real)
+            valid = steps < self.buffer_size if steps[-1].max() >= self.buffer_size else None
+            rows = np.minimum(steps, self.buffer_size - 1) * self.n_envs + env
+            yield self.sequences(rows, device, state=states[sequences], valid=valid)

@@ -1,5 +1,5 @@
 """
-An LSTM layer and a dense layer, forward and backward, with the matrix product that they share.
+An LSTM layer, forward and backward, and a dense layer, with the matrix product that they share.
 
 A step of a recurrence multiplies a few rows by a whole weight matrix. BLAS libraries repack that matrix on every call,
 which then costs more than the product; ``add_product`` reads it in place. It is in this file because Numba's cache
@@ -24,8 +24,6 @@ from sb3_ais._jit import cpu_features, njit
 WIDE, NARROW = (64, 16) if "+avx512f" in cpu_features() else (16, 8)
 #: Terms summed per pass over a tile, so that its slice of the right-hand matrix stays in cache
 DEPTH = 128
-#: Partial sums of a dot product
-LANES = 16
 
 compiled = njit(error_model="numpy")
 F = np.float32
@@ -48,27 +46,6 @@ def _load(builder: Any, address: Any, kind: Any) -> Any:
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c`` in float32."""
     return types.float32(*[types.float32] * 3), lambda _, builder, __, args: _fuse(builder, *args)
-
-
-@intrinsic
-def _dot(_: Any, a: Any, b: Any, blocks: Any) -> Any:
-    """The dot product of ``blocks * LANES`` floats at two addresses."""
-
-    def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        *addresses, blocks = args
-        vector = ir.VectorType(ir.FloatType(), LANES)
-        sums = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, blocks) as block:
-            shift = builder.mul(block.index, blocks.type(4 * LANES))
-            left, right = (_load(builder, builder.add(address, shift), vector) for address in addresses)
-            builder.store(_fuse(builder, left, right, builder.load(sums)), sums)
-        total = builder.load(sums)
-        while (half := total.type.count // 2) > 0:
-            picks = (ir.VectorType(ir.IntType(32), half)(list(range(first, first + half))) for first in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, pick) for pick in picks))
-        return builder.extract_element(total, ir.IntType(32)(0))
-
-    return types.float32(*[types.int64] * 3), generate
 
 
 def _make_tile(n_rows: int, lanes: int) -> Any:
@@ -235,24 +212,8 @@ def _column_sums(matrix: np.ndarray) -> np.ndarray:
 
 @compiled
 def linear_forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: int) -> np.ndarray:
-    """``activation(inputs @ weight.T + bias)``, with the weight as torch holds it."""
-    if inputs.shape[1] != weight.shape[1]:
-        raise ValueError("The inputs do not fit the linear layer.")
-    if inputs.itemsize != 4 or weight.itemsize != 4 or not (inputs.flags.c_contiguous and weight.flags.c_contiguous):
-        raise ValueError("A linear layer takes C-contiguous float32 matrices.")
-    if len(inputs) >= 16 and len(weight) >= 8:
-        out = _affine(inputs, _transposed(weight), bias)
-    else:
-        out = _empty(len(inputs), len(weight))
-        size = inputs.shape[1]
-        blocks = size // LANES
-        for row in range(len(inputs)):
-            left = np.int64(inputs.ctypes.data) + 4 * size * row
-            for unit in range(len(weight)):
-                total = bias[unit] + _dot(left, np.int64(weight.ctypes.data) + 4 * size * unit, blocks)
-                for term in range(np.uint64(blocks * LANES), np.uint64(size)):
-                    total = _fma(inputs[row, term], weight[unit, term], total)
-                out[row, unit] = total
+    """``activation(inputs @ weight + bias)``, for C-contiguous float32 matrices."""
+    out = _affine(inputs, weight, bias)
     flat = out.reshape(-1)
     if activation == TANH:
         for index in range(len(flat)):
@@ -261,21 +222,6 @@ def linear_forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, act
         for index in range(len(flat)):
             flat[index] = F(0) if flat[index] < 0 else flat[index]
     return out
-
-
-@compiled
-def linear_backward(
-    grad: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, weight: np.ndarray, activation: int
-) -> tuple[np.ndarray, ...]:
-    """The gradients of the inputs, the weight and the bias."""
-    if activation != IDENTITY:
-        after, values = grad.reshape(-1), outputs.reshape(-1)
-        grad = _empty(len(grad), len(weight))
-        before = grad.reshape(-1)
-        for index in range(len(before)):
-            value = values[index]
-            before[index] = after[index] * (F(1) - value * value if activation == TANH else F(value > 0))
-    return _product(grad, False, weight), _product(grad, True, inputs), _column_sums(grad)
 
 
 @compiled

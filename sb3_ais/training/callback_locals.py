@@ -6,10 +6,17 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
 
+class _State(tuple[th.Tensor]):
+    """Our state, which also shows the actor's memory and the critic's as RecurrentPPO's does."""
+
+    pi: tuple[th.Tensor, ...]
+    vf: tuple[th.Tensor, ...]
+
+
 class RolloutLocals(dict[str, Any]):
     """A callback's ``locals``, which works out the missing variables from the present ones when it is asked."""
 
-    DERIVED = ("actions", "values", "log_probs", "obs_tensor", "episode_starts", "lstm_states")
+    DERIVED = ("actions", "values", "log_probs", "obs_tensor", "episode_starts", "lstm_states", "action_masks")
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or (name in self.DERIVED and super().__contains__("choices"))
@@ -29,9 +36,15 @@ class RolloutLocals(dict[str, Any]):
         if name == "actions":
             return policy.actions.in_env_units(self["choices"])
         if name == "obs_tensor":
-            return policy.tensors({key: array.copy() for key, array in self["arrays"].items()})
+            return policy.ais.tensors({key: array.copy() for key, array in self["arrays"].items()})
         if name == "lstm_states":
-            return (tensor(self["state"]),)
+            state = _State([tensor(self["state"])])
+            state.pi = state.vf = policy.ais.generator.memory.parts(state[0][:, : policy.state_sizes[0]])
+            if policy.state_sizes[1]:
+                state.vf = policy.critic_extractor.memory.parts(state[0].split(policy.state_sizes, 1)[1])
+            return state
+        if name == "action_masks":
+            return self["masks"]
         if name == "episode_starts":
             return tensor(self["dones"] if buffer.full else buffer.episode_starts[self["n_steps"]]).float()
         z, critic = map(tensor, self["summary"])

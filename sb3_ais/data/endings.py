@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_ais.envs.probe import layers_of
 from sb3_ais.layout import Arrays, Key, Layout, Leaf, require_finite
-from sb3_ais.networks.normaliser import normalisers_of
 
 
 def _equal_rows(first: np.ndarray, second: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
@@ -33,7 +32,7 @@ class Endings:
         stacks = [layer.stacked_obs.n_stack for layer in layers_of(venv) if isinstance(layer, VecFrameStack)]
         self.n_frames = math.prod(stacks)
         #: How far a ``VecNormalize`` may move a constant from one step to the next
-        self.drift = 0.01 if normalisers_of(venv) else 0.0
+        self.drift = 0.01 if any(isinstance(layer, VecNormalize) for layer in layers_of(venv)) else 0.0
         #: The arrays, each with an axis of ``_newest_frames``, that have been seen to survive a reset
         self.trusted: set[tuple[Key, int]] = set()
         self.clear()

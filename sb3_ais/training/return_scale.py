@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sb3_ais.algorithms.buffer import discounted_sums
-from sb3_ais.networks.kernels.moments import FENCE
+from sb3_ais.data.rollout import discounted_sums
+from sb3_ais.networks.moments import FENCE
 from sb3_ais.networks.scaling import PAYING_ROLLOUTS, believed_size
 
 #: The unit follows the size of the returns over about this many rollouts that paid something.

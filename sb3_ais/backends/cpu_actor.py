@@ -1,45 +1,54 @@
 """A policy's step during a rollout, from arrays to arrays. With few envs, calling torch would be most of its cost."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.torch_layers import MlpExtractor
+from torch import nn
 
+from sb3_ais.backends import cpu_layers
+from sb3_ais.backends.cpu_layers import views
+from sb3_ais.backends.kernels.dense import IDENTITY, RELU, TANH, linear_forward, lstm_forward
+from sb3_ais.backends.kernels.rows import norm_relu, normalise
+from sb3_ais.backends.reference import Step
 from sb3_ais.layout import Arrays
-from sb3_ais.networks import fast
 from sb3_ais.networks.actions import BoxActions, DiscreteActions, MultiDiscreteActions
-from sb3_ais.networks.agent import OPEN_METHODS, AISNetworks
+from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.encoders import ObservationEncoder
 from sb3_ais.networks.extractor import NORM_EPSILON, AISFeaturesExtractor
-from sb3_ais.networks.kernels.dense import IDENTITY, linear_forward, lstm_forward
-from sb3_ais.networks.kernels.moments import standardise
-from sb3_ais.networks.kernels.rows import norm_relu, normalise
 from sb3_ais.networks.memory import LSTMMemory
-from sb3_ais.networks.runtime import has_hooks
+from sb3_ais.networks.moments import standardise
+from sb3_ais.networks.overrides import OPEN_METHODS, overrides
+from sb3_ais.networks.policies import AISPolicy
 
-#: The actions, what the actor and the critic knew, and the next state
-Step: TypeAlias = tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]
-#: Takes observations, states and any action masks
-Actor: TypeAlias = Callable[[Arrays, np.ndarray, np.ndarray | None], Step]
+ACTIVATIONS = {nn.Tanh: TANH, nn.ReLU: RELU}
 
 
-@th.inference_mode()
-def torch_step(
-    policy: AISNetworks, generator: th.Generator, arrays: Arrays, state: np.ndarray, masks: np.ndarray | None
-) -> Step:
-    """The step of any policy, on any device."""
-    device = policy.device
-    summary, memories = policy.step(policy.tensors(arrays), th.as_tensor(state, device=device))
-    actions = policy.choose(summary.z, None if masks is None else th.as_tensor(masks, device=device), False, generator)
-    known = tuple(part.cpu().numpy() for part in summary)
-    return actions.cpu().numpy(), known, policy.next_state(memories, actions).cpu().numpy()
+def _is_altered(module: nn.Module) -> bool:
+    """Whether calling ``module`` does more than its class says."""
+    own = vars(module)
+    return bool(own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own or "step" in own)
+
+
+def _actor_layers(policy: AISPolicy) -> list[tuple[th.Tensor, th.Tensor, int]] | None:
+    """The weight, bias and activation of each of the actor's layers, or None if the kernels cannot run them."""
+    if type(policy.mlp_extractor) is not MlpExtractor or type(policy.mlp_extractor.policy_net) is not nn.Sequential:
+        return None
+    layers: list[tuple[th.Tensor, th.Tensor, int]] = []
+    for module in (*policy.mlp_extractor.policy_net, policy.action_net):
+        if type(module) is nn.Linear and module.bias is not None and module.in_features <= 2 * cpu_layers.MAX_WIDTH:
+            layers.append((module.weight, module.bias, IDENTITY))
+        elif type(module) in ACTIVATIONS and layers and layers[-1][2] == IDENTITY:
+            layers[-1] = (*layers[-1][:2], ACTIVATIONS[type(module)])
+        else:
+            return None
+    return layers
 
 
 class CompiledStep:
     """
-    The same step straight on the kernels, for the usual policies. It holds views of the weights: build one per rollout.
+    Stands in for ``reference.make_actor`` for the usual policies. It holds the weights as they are now.
 
     :param policy: A policy that ``suits`` accepts
     :param rng: The source of the actions' noise
@@ -49,39 +58,41 @@ class CompiledStep:
     columns: np.ndarray | None = None
 
     @staticmethod
-    def suits(policy: AISNetworks) -> bool:
-        ais = policy.features_extractor
+    def suits(policy: AISPolicy) -> bool:
+        generator = policy.ais.generator
+        encoder, memory = generator.encoder, generator.memory
         return (
-            fast.suits(policy.value_scale, ais.memory.output_dim)
-            and not any(policy.overrides(name) for name in OPEN_METHODS)
-            and not any(has_hooks(module) for module in policy.modules())
-            and type(ais) is AISFeaturesExtractor
-            and type(ais.encoder) is ObservationEncoder
+            (type(policy.ais), type(generator)) == (AIS, AISFeaturesExtractor)
+            and type(encoder) is ObservationEncoder
+            and type(memory) is LSTMMemory
+            and all(type(part) in cpu_layers.KERNEL_CLASSES.values() for part in (*encoder.tables, *memory.layers))
+            and cpu_layers.suits(policy.value_scale, memory.output_dim)
+            and not any(overrides(policy, name) for name in OPEN_METHODS)
+            and not any(map(_is_altered, policy.modules()))
             and all(leaf.kind != "image" for leaf in policy.layout.leaves)
-            and type(ais.memory) is LSTMMemory
             and policy.share_features_extractor
             and policy.critic_layout != "memoryless"
             and type(policy.actions) in (DiscreteActions, MultiDiscreteActions, BoxActions)
             and not policy.use_sde
-            and fast.mlp_layers(policy.actor_modules()) is not None
+            and _actor_layers(policy) is not None
         )
 
-    def __init__(self, policy: AISNetworks, rng: np.random.Generator):
-        encoder: Any = policy.features_extractor.encoder
+    def __init__(self, policy: AISPolicy, rng: np.random.Generator):
+        encoder: Any = policy.ais.generator.encoder
         self.rng, self.width = rng, policy.actions.width
         self.numeric = [leaf.key for leaf in encoder.numeric]
-        self.weight, self.bias = fast.arrays(encoder.weight if self.numeric else encoder.bias, encoder.bias)
+        self.weight, self.bias = views(encoder.weight.T if self.numeric else encoder.bias, encoder.bias)
         scaler = encoder.standardiser
-        self.scaler = scaler and (*fast.arrays(scaler.mean, scaler.gain), scaler.clip)
-        self.tables: Any = [(table.leaf.key, table.add_rows, *fast.arrays(table.table)) for table in encoder.tables]
-        self.norm = (*fast.arrays(encoder.norm.weight, encoder.norm.bias), encoder.norm.eps)
-        extractors: Any = [policy.features_extractor, *([policy.critic_extractor] if policy.state_sizes[1] else [])]
-        self.memories = [[fast.arrays(layer.weight, layer.bias) for layer in e.memory.layers] for e in extractors]
+        self.scaler = scaler and (*views(scaler.mean, scaler.gain), scaler.clip)
+        self.tables: Any = [(table.leaf.key, table.add_rows, *views(table.table)) for table in encoder.tables]
+        self.norm = (*views(encoder.norm.weight, encoder.norm.bias), encoder.norm.eps)
+        extractors: Any = [policy.ais.generator, *([policy.critic_extractor] if policy.state_sizes[1] else [])]
+        self.memories = [[views(layer.weight, layer.bias) for layer in e.memory.layers] for e in extractors]
         self.normalize, self.action_gain = extractors[0].normalize_memory, np.float32(extractors[0].action_gain)
-        self.layers = [(*fast.arrays(w, b), kind) for w, b, kind in fast.mlp_layers(policy.actor_modules()) or ()]
+        self.layers = [(*views(w.T, b), kind) for w, b, kind in _actor_layers(policy) or ()]
         self.box = policy.actions if isinstance(policy.actions, BoxActions) else None
         if self.box:
-            (self.std,) = fast.arrays(policy.log_std.exp())
+            (self.std,) = views(policy.log_std.exp())
         elif isinstance(policy.actions, MultiDiscreteActions):
             self.columns = policy.actions.columns.numpy()
 
@@ -130,8 +141,3 @@ class CompiledStep:
                 chosen = (actions + self.columns[:, 0]).T
             after[np.arange(n_envs), start + chosen] = 1
         return actions, (known[0], known[-1]), after
-
-
-def make_actor(policy: AISNetworks, rng: np.random.Generator, generator: th.Generator) -> Actor:
-    """Choose the fastest step that the policy allows."""
-    return CompiledStep(policy, rng) if CompiledStep.suits(policy) else partial(torch_step, policy, generator)

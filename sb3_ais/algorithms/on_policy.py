@@ -1,0 +1,359 @@
+"""What the on-policy algorithms share: their arguments, and the joining of a collector and a learner as SB3 expects."""
+
+import inspect
+import io
+import math
+import os
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import explained_variance
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_ais import backends
+from sb3_ais.algorithms import settings, storage
+from sb3_ais.data.rollout import Rollout
+from sb3_ais.data.sequences import Sequences
+from sb3_ais.envs.masks import masks_of_evaluation
+from sb3_ais.envs.minigrid import find_id_counts, wrap_if_raw
+from sb3_ais.layout import Layout, require_finite
+from sb3_ais.networks.actions import BoxActions, make_actions
+from sb3_ais.networks.ais import AIS, as_ais
+from sb3_ais.networks.migration import FORMAT_VERSION, upgrade_model
+from sb3_ais.networks.normaliser import Normaliser
+from sb3_ais.networks.overrides import check_overrides, overrides
+from sb3_ais.networks.policies import AISPolicy, Summary
+from sb3_ais.objectives import Term
+from sb3_ais.objectives.policy_gradient import Evaluation, Losses, approximate_kl, standardised
+from sb3_ais.threads import FewThreads
+from sb3_ais.training.callback_locals import WithRolloutLocals
+from sb3_ais.training.collector import Collector
+from sb3_ais.training.learner import Learner
+from sb3_ais.training.randomness import Randomness
+from sb3_ais.training.return_scale import ReturnScale
+from sb3_ais.training.scoring import Scorer
+
+#: What ``learn()`` runs when it is given no budget
+DEFAULT_TIMESTEPS = 200_000
+#: A minibatch's advantages are divided by at least this share of their deviation over the last rollouts.
+LEAST_SPREAD = 0.5
+
+
+class AISAlgorithm(OnPolicyAlgorithm):
+    """A subclass supplies the targets and the losses. ``AISPPO`` documents the arguments."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
+        ("MlpLstmPolicy", "CnnLstmPolicy", "MultiInputLstmPolicy"), AISPolicy
+    )
+    #: The name under which files are saved, which users' subclasses inherit
+    algorithm_name: ClassVar[str]
+    #: Transitions and minibatches per rollout that ``"auto"`` aims at
+    auto_batches: ClassVar[tuple[int, int]]
+    #: Whether the critic estimates Q(z, a)
+    action_values: ClassVar[bool] = False
+
+    policy: AISPolicy
+    rollout_buffer: Rollout  # type: ignore[assignment]
+    n_epochs = 1
+    target_kl: float | None = None
+    stop_gradient = False
+    _collector: Collector | None = None
+
+    # Set by the constructor, and converted by ``_check_settings``
+    batch_size: int
+    bptt_steps: int
+    freeze_ais: bool
+    normalize_advantage: bool
+    normalize_value: bool
+    ais_coef: float
+    barrier_coef: float
+    backend: str
+
+    def __init__(self, policy: Any, env: GymEnv | str | None, ais: Any, _init_setup_model: bool, **arguments: Any):
+        settings.require_policy(type(self), policy)
+        if env is not None:
+            env = maybe_make_env(env, arguments["verbose"])
+            if isinstance(env.action_space, gym.Space):  # SB3 converts those of the old Gym
+                make_actions(env.action_space)  # Refuses a space with a message, before SB3 trips over it
+        theirs = {
+            name: arguments.pop(name) for name in inspect.signature(OnPolicyAlgorithm).parameters & arguments.keys()
+        }
+        super().__init__(policy, env, _init_setup_model=False, **theirs)  # type: ignore[arg-type]
+        vars(self).update(arguments)
+        self._format: dict[str, Any] = {"algorithm": self.algorithm_name, "version": FORMAT_VERSION}
+        self._policy_options: dict[str, Any] = {"id_counts": {} if self.env is None else find_id_counts(self.env)}
+        self._last_state: Any = None
+        self._return_scale = self._advantage_scale = ReturnScale()
+        if ais is not None:
+            ais = as_ais(ais)
+            self._policy_options = settings.options_from(ais, self.env, self.policy_kwargs)
+            self.observation_space, self.action_space = ais.observation_space, ais.action_space
+            self.n_envs = 1 if self.env is None else self.n_envs
+        elif _init_setup_model and (env is None or self.freeze_ais):
+            raise ValueError(
+                f"{'freeze_ais=True' if self.freeze_ais else 'An agent with no env'} needs an AIS: pass ais=."
+            )
+        if _init_setup_model:
+            self._setup_model()
+            check_overrides(self.policy)
+            if ais is not None:
+                self.policy.ais.load_state_dict(ais.state_dict())
+
+    @abstractmethod
+    def _fill_targets(self, buffer: Rollout, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
+        """Fill the buffer's returns and advantages. See ``Rollout.compute_returns``."""
+
+    @abstractmethod
+    def _losses(self, batch: Evaluation) -> Losses:
+        """The actor's loss and the critic's."""
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if isinstance(env, gym.Env):
+            env = wrap_if_raw(env)
+        if isinstance(env, gym.Env | VecEnv):
+            Layout(env.observation_space)  # Refuses a space with a message, before SB3 trips over it
+        return OnPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+
+    def _check_settings(self) -> None:
+        """Check and convert the arguments. This runs after ``load`` has applied its overrides too."""
+        settings.check_shared(self)
+        self._derived = settings.settle_batches(self)
+
+    def _setup_model(self) -> None:
+        storage.prepare_loaded(self)
+        self._check_settings()
+        self.set_random_seed(self.seed)
+        if "_saved_randomness" in vars(self):
+            self.randomness.resume(*vars(self).pop("_saved_randomness"))
+        options = (
+            self.policy_kwargs | self._policy_options | {"use_sde": self.use_sde, "action_values": self.action_values}
+        )
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
+        backends.select(self.policy.to(self.device), self.backend)
+        if self.freeze_ais:
+            self.policy.ais.requires_grad_(False)
+        self._make_buffer()
+
+    def _make_buffer(self) -> None:
+        if self.policy.ais.slow_generator is not None and self.bptt_steps == 1:
+            raise ValueError("ais_target='z' compares neighbouring steps of a sequence: make bptt_steps at least 2.")
+        shape = self.n_steps, self.n_envs, self.bptt_steps, sum(self.policy.state_sizes)
+        self.rollout_buffer = Rollout(self.policy.layout, *shape, self.policy.actions.in_env_units)
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3. A model that has no env yet takes any number of them."""
+        env = self._wrap_env(env, self.verbose)
+        if self.env is None and env.num_envs != self.n_envs:
+            vars(self).update(settings.as_given(self), n_envs=env.num_envs, _last_obs=None)
+            self._derived = settings.settle_batches(self)
+            self._make_buffer()
+        super().set_env(env, force_reset)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None or not hasattr(self, "randomness"):
+            self.randomness = Randomness(seed, self.device)
+
+    @property
+    def ais(self) -> AIS:
+        """The agent's AIS, with the statistics of the env's ``VecNormalize`` unless it was trained on fuller ones."""
+        ais, live = self.policy.ais, Normaliser.of(self.env)
+        if live.count and live.count >= ais.normaliser.count:
+            ais.normaliser = live
+        return ais
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """Act; see ``AISPolicy.predict``."""
+        if action_masks is None and self.policy.expects_masks:
+            action_masks = masks_of_evaluation(observation)
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+
+    def learn(  # type: ignore[override]
+        self,
+        total_timesteps: int = DEFAULT_TIMESTEPS,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train, as in SB3. The default budget is enough for a small task, such as a MiniGrid room."""
+        if self.env is None:
+            raise ValueError("The model has no env to learn from: pass one to load(), or call set_env().")
+        check_overrides(self.policy)
+        if self.ais.normaliser.stages:
+            self.ais.normaliser.require_like(self.env)
+        steps, name = int(settings.number("total_timesteps", total_timesteps)), tb_log_name or type(self).__name__
+        with FewThreads(self.policy.is_small):
+            return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type]
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> tuple[int, BaseCallback]:
+        if reset_num_timesteps or self._last_obs is None or self._last_state is None:
+            self._last_obs, self._last_state = None, self.policy.initial_state(self.n_envs).cpu().numpy()
+            self._return_scale = replace(self._return_scale, sums=0.0)
+        elif len(self._last_state) != self.n_envs:
+            raise ValueError(
+                f"The model was saved in the middle of {len(self._last_state)} episodes, and there are now "
+                f"{self.n_envs} envs: load it with force_reset=True."
+            )
+        steps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        return steps, WithRolloutLocals(callback)
+
+    def collect_rollouts(  # type: ignore[override]
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: Rollout, n_rollout_steps: int
+    ) -> bool:
+        """Fill the buffer, targets included. Return False if a callback stopped the training."""
+        if self._collector is None or self._collector.env is not env:
+            self._collector = Collector(self, env)
+        scorer = Scorer(self.policy, rollout_buffer)
+        if not self._collector.collect(rollout_buffer, callback, scorer.add_step):
+            return False
+        scorer.bootstrap()
+        rollout_buffer.fill_targets = partial(self._rescale_and_fill, rollout_buffer, self._return_scale)
+        rollout_buffer.fill_targets()
+        rollout_buffer.full = True
+        callback.on_rollout_end()
+        return True
+
+    def _rescale_and_fill(self, buffer: Rollout, scale_before: ReturnScale) -> None:
+        """Set the critic's unit to the typical size of a return, and fill the returns and advantages."""
+        require_finite(buffer.rewards, "reward", "after a callback changed it")
+        if self.normalize_value:
+            self._return_scale = scale_before.after(buffer.rewards, self.gamma * ~buffer.episode_starts)
+            if self._return_scale.square:
+                before = self.policy.value_scale.item()
+                growth = self.policy.value_scale.fill_(self._return_scale.lasting).item() / before
+                for estimates in (buffer.values, buffer.action_values, buffer.bootstraps):
+                    estimates *= np.float64(growth)
+        self._fill_targets(buffer, buffer.action_values, buffer.bootstraps)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout overshoots the budget, which would turn a linear schedule negative.
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
+    def _update_schedules(self) -> None:
+        self._update_learning_rate(self.policy.optimizer)
+
+    def objective(self, summary: Summary, batch: Sequences) -> dict[str, Term | float]:
+        """The terms of the loss on a minibatch of the rollout, apart from the AIS's. A subclass may add its own."""
+        policy, (z, critic) = self.policy, summary
+        if self.stop_gradient:
+            z, critic = z.detach(), critic.detach() if policy.critic_layout == "trains" else critic
+        actions, old, scale = batch.steps(batch.actions), batch.steps(batch.extras), policy.value_scale.item()
+        score, (values, action_values) = (
+            policy.score(z, actions, batch.steps(batch.action_masks)),
+            policy.appraise(critic, actions),
+        )
+        advantages, unit = old["advantages"], scale * self._return_scale.present / self._return_scale.lasting
+        if self.normalize_advantage:
+            advantages = standardised(advantages, LEAST_SPREAD * scale * max(self._advantage_scale.lasting, 1e-6))
+        new = values / unit, action_values / unit if self.action_values else values
+        seen = Evaluation(
+            score.log_prob, *new, old["log_probs"], old["values"] / unit, old["returns"] / unit, advantages, unit
+        )
+        losses = self._losses(seen)
+        return {
+            "policy_gradient_loss": Term(1.0, losses.actor),
+            "value_loss": Term(self.vf_coef, losses.critic, unit**2),
+            "entropy_loss": Term(self.ent_coef, -score.entropy.mean()),
+            **({"barrier_loss": Term(self.barrier_coef, score.barrier())} if self.barrier_coef else {}),
+            "approx_kl": approximate_kl(seen),
+            **losses.logs,
+        }
+
+    def make_learner(self) -> Learner:
+        """A learner with the present settings."""
+        names = "ais_coef", "ais_lambda", "ipm", "transition_share", "max_grad_norm", "backend", "randomness"
+        return Learner(self.policy, self.objective, **{name: getattr(self, name) for name in names})
+
+    def train(self) -> None:
+        """Update the networks from the rollout in the buffer."""
+        policy, buffer, rng = self.policy, self.rollout_buffer, self.randomness.rng
+        self._update_schedules()
+        advantages = buffer.advantages / np.float64(policy.value_scale.item())
+        self._advantage_scale = self._advantage_scale.after_single_terms(advantages - advantages.mean())
+        if self.ais_coef:
+            policy.ais.observe(buffer.sequences(rows[:, None], self.device) for rows in buffer.blocks())
+        batches = (
+            batch for _ in range(self.n_epochs) for batch in buffer.minibatches(self.batch_size, rng, self.device)
+        )
+        limit = math.inf if self.target_kl is None else 1.5 * self.target_kl
+        self._record(self.make_learner().train(batches, lambda logs: logs["approx_kl"] > limit, observe=False))
+
+    def _record(self, history: list[dict[str, float]]) -> None:
+        """Log an update as SB3 does: means, but the last epoch's ``approx_kl`` and the last ``loss``."""
+        policy, buffer, columns = self.policy, self.rollout_buffer, defaultdict(list)
+        for logs in history:
+            for name, value in logs.items():
+                columns[name].append(value)
+        whole_epochs, rest = divmod(len(history) - 1, buffer.n_minibatches(self.batch_size))
+        self._n_updates += whole_epochs + 1
+        columns.update(approx_kl=columns["approx_kl"][-1 - rest :], loss=columns["loss"][-1:])
+        for name, values in columns.items():
+            self.logger.record(f"train/{name}", sum(values) / len(values))
+        values_and_returns = (array.ravel().astype(np.float64) for array in (buffer.values, buffer.returns))
+        self.logger.record("train/explained_variance", explained_variance(*values_and_returns))
+        if isinstance(policy.actions, BoxActions):
+            std = policy.log_std.exp().numpy(force=True) * (1.0 if policy.squash_output else policy.actions.radius)
+            self.logger.record("train/std", float(std.mean()))
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "randomness", "_derived", "_collector"]
+
+    def save(
+        self,
+        path: str | os.PathLike[str] | io.BufferedIOBase,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Save as SB3 does. If that fails or is interrupted, a file that was already at ``path`` stays whole."""
+        storage.save(self, path, exclude, include)
+
+    def set_parameters(self, load_path_or_dict: Any, *args: Any, **kwargs: Any) -> None:
+        """As in SB3. A file also brings the statistics of its ``VecNormalize``."""
+        super().set_parameters(load_path_or_dict, *args, **kwargs)
+        if isinstance(load_path_or_dict, str | os.PathLike):
+            self.policy.ais.normaliser = storage.saved_normaliser(load_path_or_dict)
+
+    @classmethod
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        """Load as SB3 does. Other keyword arguments replace the constructor's, and an unknown one is refused."""
+        storage.check_load_arguments(cls.__mro__[: cls.__mro__.index(AISAlgorithm)], kwargs)
+        model = super().load(path, *args, **kwargs)
+        upgrade_model(model)
+        return model
+
+
+def policy_of(model: AISAlgorithm | AISPolicy) -> AISPolicy:
+    """The policy of a model, or a policy itself, for those who play in place of ``predict``."""
+    if not isinstance(model, AISAlgorithm | AISPolicy):
+        raise TypeError(
+            f"Expected a model of sb3_ais or its policy, not {model!r}. Open a file with AISPPO.load(path)."
+        )
+    policy = model if isinstance(model, AISPolicy) else model.policy
+    policy.ais.normaliser = model.ais.normaliser
+    if overrides(model, "predict") or overrides(policy, "predict"):
+        raise ValueError("The agent overrides predict, which this would bypass. Override the policy's choose instead.")
+    return policy

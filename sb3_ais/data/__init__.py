@@ -1,0 +1,1 @@
+"""Experience: ``Sequences``, and the stores that serve them."""

@@ -1,0 +1,80 @@
+"""The one form in which networks and losses get experience, wherever it came from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch as th
+
+
+def each(function: Any, value: Any) -> Any:
+    """Apply ``function`` to a tensor, or to each tensor of a ``Dict`` or ``Tuple`` observation."""
+    return {key: function(part) for key, part in value.items()} if isinstance(value, dict) else function(value)
+
+
+@dataclass
+class Sequences:
+    """
+    A batch of equally long runs of steps. Tensors are (time, batch, ...).
+
+    :param observations: A tensor, or a dict of them by key or index, as the env gave them
+    :param actions: As the networks hold them. ``Discrete`` ones count from 0, and ``Box`` ones run from -1 to 1.
+    :param rewards: What the agent maximises
+    :param next_observations: What followed each action: at the end of an episode, its last observation
+    :param terminated: Whether the step ended its episode for good; by default none did
+    :param starts: Whether an episode begins with the step; by default none does, apart from the first by its ``state``
+    :param valid: False for padding, which no loss counts; by default there is none
+    :param followed: Whether the next observation is known; by default it is
+    :param reward_targets: The env's own rewards, which the AIS predicts; by default ``rewards``
+    :param action_masks: True for each action that was allowed
+    :param state: The state before each sequence, (batch, size); by default that of a new episode
+    :param extras: Any other tensors that an objective needs
+    """
+
+    observations: Any
+    actions: th.Tensor
+    rewards: th.Tensor
+    next_observations: Any
+    terminated: Any = None
+    starts: Any = None
+    valid: th.Tensor | None = None
+    followed: th.Tensor | None = None
+    reward_targets: Any = None
+    action_masks: th.Tensor | None = None
+    state: th.Tensor | None = None
+    extras: dict[str, th.Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shape = self.rewards.shape
+        if len(shape) != 2 or 0 in shape:
+            raise ValueError(f"rewards has shape {tuple(shape)}; expected (time, batch), with at least one step.")
+        for name, value in vars(self).items():
+            for part in value.values() if isinstance(value, dict) else () if value is None else (value,):
+                if not isinstance(part, th.Tensor):
+                    raise ValueError(f"{name} must hold tensors, not a {type(part).__name__}.")
+                if part.shape[:2] != shape and name != "state":
+                    raise ValueError(f"{name} has shape {tuple(part.shape)}; by the rewards it starts {tuple(shape)}.")
+        for name in ("terminated", "starts"):
+            if getattr(self, name) is None:
+                setattr(self, name, th.zeros_like(self.rewards, dtype=th.bool))
+        if self.reward_targets is None:
+            self.reward_targets = self.rewards
+        self._rows = None if self.valid is None else self.valid.flatten().nonzero()[:, 0]
+
+    def steps(self, value: Any) -> Any:
+        """Lay out one of the fields, or any (time, batch, ...) tensor, as a row per valid step. None stays None."""
+        return None if value is None else self.valid_rows(self.all_rows(value))
+
+    def all_rows(self, value: Any) -> Any:
+        """Likewise, with the padding: (time * batch, ...)."""
+        return each(lambda part: part.flatten(0, 1), value)
+
+    def valid_rows(self, value: Any) -> Any:
+        """Drop the padding from (time * batch, ...) tensors."""
+        return value if self._rows is None else each(lambda part: part[self._rows], value)
+
+    def successors(self) -> th.Tensor:
+        """The pairs of rows, as ``steps`` lays them out, of which the second is the next step of the same episode."""
+        valid = th.ones_like(self.starts, dtype=th.bool) if self.valid is None else self.valid.bool()
+        rows = valid.flatten().cumsum(0).view_as(valid) - 1
+        goes_on = valid[:-1] & valid[1:] & ~self.starts[1:].bool()
+        return th.stack([rows[:-1][goes_on], rows[1:][goes_on]], 1)

@@ -1,0 +1,318 @@
+"""The approximate information state as an object: its generator, its heads, its statistics and its loss."""
+
+import copy
+import inspect
+import math
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.save_util import load_from_zip_file, save_to_zip_file
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.utils import get_device, polyak_update
+from torch import nn
+
+from sb3_ais.data.sequences import Sequences, each
+from sb3_ais.layout import Arrays, Key, Layout, with_channels_first
+from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_inputs
+from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
+from sb3_ais.networks.heads import AISHeads
+from sb3_ais.networks.memory import Memory, erase
+from sb3_ais.networks.migration import FORMAT_VERSION
+from sb3_ais.networks.normaliser import Normaliser
+from sb3_ais.objectives import Term, total
+from sb3_ais.objectives.scores import check_ipm
+from sb3_ais.saving import replace_safely
+
+#: With ``ais_target="z"``, the share of the way to the generator that its slow copy moves before each update
+SLOW_RATE = 0.05
+
+
+class Prediction(NamedTuple):
+    """
+    What an action will bring, a row per history. A part is None if its head was never trained.
+
+    :param reward: The expected reward, in the env's units
+    :param termination: The probability that the episode ends for good
+    :param next_observation: The law of each entry; see ``sb3_ais.analysis.Insight``
+    :param next_z: In its place with ``ais_target="z"``, the law of the next z
+    """
+
+    reward: th.Tensor | None
+    termination: th.Tensor | None
+    next_observation: Any
+    next_z: dict[str, th.Tensor] | None
+
+
+class AIS(nn.Module):
+    """
+    A compression z of the history, with heads that predict from it the reward, termination and the next observation.
+
+    A state is flat, (n_envs, size): the memory first, and the code of the previous action last. All zeros starts an
+    episode. An agent takes these same arguments in its ``policy_kwargs``.
+
+    :param observation_space: The observation space. As in SB3, images of bytes are taken with their channels first.
+    :param action_space: The action space
+    :param memory: ``"lstm"``, ``"gru"``, ``"legendre"`` or a subclass of ``Memory``
+    :param lstm_hidden_size: Width of the memory
+    :param n_lstm_layers: Its number of layers
+    :param lstm_kwargs: Its other options: ``horizon``; ``dropout`` and ``bias`` for the LSTM and GRU; ``channels`` and
+        ``order`` for the Legendre memory
+    :param normalize_memory: See ``AISFeaturesExtractor``
+    :param action_gain: Likewise
+    :param reward_per_action: See ``AISHeads``
+    :param ais_target: What the transition head predicts: the next ``"observation"``, or the next ``"z"`` as a slowly
+        moving copy of the generator computes it
+    :param ais_hidden_size: Width of the transition head's hidden layer
+    :param features_extractor_class: The encoder of one observation; any SB3 features extractor
+    :param features_extractor_kwargs: Its arguments
+    :param normalize_images: Whether to divide images by 255
+    :param ortho_init: Whether the generator's linear layers start orthogonal
+    :param id_counts: See ``Layout``; set by an agent
+    :param float_images: Likewise
+    :param normaliser: What a ``VecNormalize`` did to the observations in training; likewise
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        *,
+        memory: str | type[Memory] = "lstm",
+        lstm_hidden_size: int = 128,
+        n_lstm_layers: int = 1,
+        lstm_kwargs: dict[str, Any] | None = None,
+        normalize_memory: bool = True,
+        action_gain: float = ACTION_GAIN,
+        reward_per_action: bool = True,
+        ais_target: str = "observation",
+        ais_hidden_size: int = 128,
+        features_extractor_class: type[BaseFeaturesExtractor] = ObservationEncoder,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        ortho_init: bool = True,
+        id_counts: dict[Key, np.ndarray] | None = None,
+        float_images: bool = True,
+        normaliser: Normaliser | None = None,
+    ):
+        if id_counts is None:  # An agent's spaces have been through SB3 already
+            observation_space, id_counts = with_channels_first(observation_space), {}
+        options = {name: value for name, value in locals().items() if name in OPTIONS}
+        super().__init__()
+        if issubclass(features_extractor_class, AISFeaturesExtractor):
+            raise ValueError("The AIS builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
+        if ais_target not in ("observation", "z"):
+            raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
+        self.observation_space, self.action_space, self._options = observation_space, action_space, options
+        self.normaliser = normaliser or Normaliser()
+        self.layout = predicted = Layout(observation_space, id_counts, not normalize_images, float_images)
+        self.generator = self.initialised(self.make_generator(self.make_encoder()))
+        self.z_dim, self.slow_generator = self.generator.features_dim, None
+        if ais_target == "z":
+            self.slow_generator = copy.deepcopy(self.generator).requires_grad_(False)
+            predicted = Layout(spaces.Box(-np.inf, np.inf, (self.z_dim,)))
+        self.heads = AISHeads(predicted, self.z_dim, self.generator.actions.width, ais_hidden_size, reward_per_action)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that build an AIS of the same form."""
+        return self._options | {"normaliser": self.normaliser}
+
+    @property
+    def device(self) -> th.device:
+        return self.heads.trained.device
+
+    @property
+    def frozen(self) -> bool:
+        """Whether ``requires_grad_(False)`` has stopped its learning. Then its statistics stay as they are too."""
+        return not self.heads.termination.weight.requires_grad
+
+    @property
+    def predicts_rewards(self) -> bool:
+        """Whether it has been trained to predict the reward."""
+        return bool(self.heads.trained[0])
+
+    @property
+    def predicts_observations(self) -> bool:
+        """Whether it has been trained to predict the next observation."""
+        return bool(self.heads.trained[1]) and self.slow_generator is None
+
+    def make_encoder(self) -> BaseFeaturesExtractor:
+        """A new encoder like the generator's."""
+        space, options = self.observation_space, self._options
+        cls, kwargs = options["features_extractor_class"], options["features_extractor_kwargs"] or {}
+        if issubclass(cls, ObservationEncoder):
+            return cls(space, layout=self.layout, normalize_images=options["normalize_images"], **kwargs)
+        return Preprocessed(cls(space, **kwargs), space, options["normalize_images"])
+
+    def make_generator(self, encoder: BaseFeaturesExtractor) -> AISFeaturesExtractor:
+        """A new generator like this one's, round ``encoder``."""
+        options = self._options
+        layers = {} if options["n_lstm_layers"] == 1 else {"n_layers": options["n_lstm_layers"]}
+        memory = options["lstm_hidden_size"], options["memory"], layers | (options["lstm_kwargs"] or {})
+        switches = {name: options[name] for name in ("normalize_memory", "action_gain")}
+        return AISFeaturesExtractor(self.observation_space, self.action_space, encoder, *memory, **switches)
+
+    def initialised(self, module: Any) -> Any:
+        """Give a module the first weights that SB3 gives a features extractor."""
+        return module.apply(partial(BasePolicy.init_weights, gain=2**0.5)) if self._options["ortho_init"] else module
+
+    def tensors(self, arrays: Arrays) -> Any:
+        """Put a batch of observations on the device, in their own dtype."""
+        device = self.device
+        return self.layout.join({key: th.as_tensor(array, device=device) for key, array in arrays.items()})
+
+    def initial_state(self, n_envs: int) -> th.Tensor:
+        """The state at the start of an episode."""
+        return th.zeros(n_envs, self.generator.memory.state_dim + self.generator.actions.width, device=self.device)
+
+    def step(
+        self, observation: Any, state: th.Tensor, features: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """
+        Take in one observation per env, as tensors. Return z, and a state for ``remember`` to complete.
+
+        :param features: What the generator's encoder makes of the observation, if that is known
+        """
+        generator = self.generator
+        size, width = generator.memory.state_dim, generator.actions.width
+        features = generator.encoder(observation) if features is None else features
+        z, memory = generator.step(features, state[:, -width:], state[:, :size])
+        return z, th.cat([memory, state[:, size:]], 1)
+
+    def remember(self, state: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """Put into a state the actions that were taken, as ``Sequences`` holds them."""
+        kind = self.generator.actions
+        return th.cat([state[:, : -kind.width], kind.encode(actions)], 1)
+
+    def previous_codes(self, batch: Sequences) -> th.Tensor:
+        """The code of the action before each step, (time * batch, width)."""
+        kind, size = self.generator.actions, batch.rewards.shape[1]
+        codes = kind.encode(batch.actions.flatten(0, 1))
+        first = codes.new_zeros(size, kind.width) if batch.state is None else batch.state[:, -kind.width :]
+        return erase(th.cat([first, codes[:-size]]), batch.starts)
+
+    def unroll(self, batch: Sequences, features: th.Tensor | None = None, slow: bool = False) -> th.Tensor:
+        """Compute z at every step, padding included, (time * batch, z_dim); if ``slow``, by the slow generator."""
+        generator: Any = self.slow_generator if slow else self.generator
+        state = self.initial_state(batch.rewards.shape[1]) if batch.state is None else batch.state
+        features = generator.encoder(batch.all_rows(batch.observations)) if features is None else features
+        memory = state[:, : generator.memory.state_dim]
+        return generator.unroll(features, self.previous_codes(batch), memory, batch.starts.bool())
+
+    def predict(self, z: th.Tensor, actions: th.Tensor) -> Prediction:
+        """Predict what follows from one action for each row of z."""
+        reward, termination, laws = self.heads.predict(th.cat([z, self.generator.actions.encode(actions)], 1))
+        knows_reward, knows_next, knows_end = self.heads.trained.tolist()
+        following = self.layout.join(laws) if knows_next else None
+        nexts = (following, None) if self.slow_generator is None else (None, following)
+        return Prediction(reward if knows_reward else None, termination if knows_end else None, *nexts)
+
+    def observe(self, batches: Iterable[Sequences]) -> None:
+        """Bring the statistics of what the heads predict up to date, and any slow generator, once per update."""
+        if self.frozen:
+            return
+        rewards = []
+        for batch in batches:
+            rewards.append(batch.steps(batch.reward_targets))
+            if self.slow_generator is None and self.heads.keeps_statistics and len(rows := self._followed(batch)):
+                self.heads.observe(self._next_observations(batch, rows))
+        self.heads.reward_standardiser.update(th.cat(rewards))
+        self.heads.settle()
+        if self.slow_generator is not None:
+            polyak_update(self.generator.parameters(), self.slow_generator.parameters(), SLOW_RATE)
+            for slow, present in zip(self.slow_generator.buffers(), self.generator.buffers(), strict=True):
+                slow.copy_(present)
+
+    def _followed(self, batch: Sequences) -> th.Tensor:
+        known = th.ones_like(batch.starts) if batch.followed is None else batch.followed
+        return batch.steps(known).nonzero()[:, 0]
+
+    def _next_observations(self, batch: Sequences, rows: th.Tensor) -> Any:
+        return each(lambda part: part.index_select(0, rows), batch.steps(batch.next_observations))
+
+    def loss_terms(
+        self,
+        batch: Sequences,
+        z: th.Tensor,
+        ais_lambda: float = 0.5,
+        ipm: str = "kl",
+        transition_share: float = 1.0,
+        rng: np.random.Generator | None = None,
+    ) -> dict[str, Term]:
+        """The terms of ``loss``, given z at the valid steps. ``rng`` draws the share of the transitions."""
+        heads, terms = self.heads, {}
+        inputs = th.cat([z, self.generator.actions.encode(batch.steps(batch.actions))], 1)
+        if ais_lambda > 0:
+            reward, termination = heads.outcome_losses(
+                inputs, *map(batch.steps, (batch.reward_targets, batch.terminated))
+            )
+            terms = {"ais_reward_loss": Term(ais_lambda, reward), "ais_termination_loss": Term(ais_lambda, termination)}
+        known = self._followed(batch) if self.slow_generator is None else batch.successors()
+        if ais_lambda < 1 and heads.laws and len(known):
+            # Every step has a transition, so a sample will do. Rewards can be rare, and all are used.
+            if transition_share < 1:
+                order = (rng or np.random.default_rng()).permutation(len(known))
+                known = known[order[: math.ceil(transition_share * len(known))]]
+            if self.slow_generator is None:
+                following = self._next_observations(batch, known)
+            else:
+                known, after = known.unbind(1)
+                with th.no_grad():
+                    following = batch.valid_rows(self.unroll(batch, slow=True))[after]
+            loss = heads.transition_loss(ipm, inputs.index_select(0, known), following)
+            terms["ais_transition_loss"] = Term(1 - ais_lambda, loss)
+        return terms
+
+    def loss(self, batch: Sequences, ais_lambda: float = 0.5, ipm: str = "kl") -> th.Tensor:
+        """
+        ``λ * (reward loss + termination loss) + (1 - λ) * transition loss``, for an optimiser of your own.
+
+        With gradients on, the batch first enters the statistics. See ``AISPPO`` for the arguments.
+        """
+        check_ipm(ipm)
+        if not 0 <= ais_lambda <= 1:
+            raise ValueError(f"ais_lambda must be a number between 0 and 1, not {ais_lambda!r}.")
+        if th.is_grad_enabled():
+            observe_inputs(self, [batch.steps(batch.observations)], settle=True)
+            self.observe([batch])
+        terms = self.loss_terms(batch, batch.valid_rows(self.unroll(batch)), ais_lambda, ipm)
+        if th.is_grad_enabled():
+            self.heads.note_training(terms)
+        return total(terms) if terms else th.zeros((), requires_grad=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the AIS alone, as a zip file. If that fails, a file that was already at ``path`` stays whole."""
+        arguments = {"observation_space": self.observation_space, "action_space": self.action_space} | self.options
+        with replace_safely(path, ".zip") as file:
+            save_to_zip_file(file, {"ais": arguments, "version": FORMAT_VERSION}, {"ais": self.state_dict()})  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], device: th.device | str = "cpu") -> Self:
+        """Read a file of ``save``."""
+        data, weights, _ = load_from_zip_file(os.fspath(path), device=device)
+        if not data or "ais" not in data:
+            raise ValueError(f"{path} was not written by AIS.save. For an agent's file, use AISPPO.load(path).ais.")
+        if data["version"] > FORMAT_VERSION:
+            raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+        ais = cls(**data["ais"])
+        ais.load_state_dict(weights["ais"])  # type: ignore[arg-type]
+        return ais.to(get_device(device))
+
+
+#: The names in ``policy_kwargs`` that belong to the AIS
+OPTIONS = frozenset(list(inspect.signature(AIS).parameters)[2:])
+
+
+def as_ais(ais: AIS | str | os.PathLike[str]) -> AIS:
+    """Take an AIS, or the path of its file."""
+    if isinstance(ais, str | os.PathLike):
+        return AIS.load(ais)
+    if not isinstance(ais, AIS):
+        raise TypeError(f"Expected an AIS, such as model.ais, or the path of its file, not {ais!r}.")
+    return ais

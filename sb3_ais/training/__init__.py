@@ -1,0 +1,1 @@
+"""What turns an env into data, and data into gradient steps. Every algorithm shares it."""

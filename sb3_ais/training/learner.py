@@ -1,0 +1,86 @@
+"""The one loop over batches: sequences in, gradient steps and logs out."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch as th
+
+from sb3_ais import backends
+from sb3_ais.data.sequences import Sequences
+from sb3_ais.networks.encoders import observe_inputs
+from sb3_ais.networks.policies import AISPolicy, Summary
+from sb3_ais.objectives import Term, total
+from sb3_ais.threads import FewThreads
+from sb3_ais.training.randomness import Randomness
+
+#: From the summary of a batch's valid steps, and the batch, to named terms of the loss and plain figures to log
+Objective: TypeAlias = Callable[[Summary, Sequences], Mapping[str, Term | float]]
+
+
+@dataclass
+class Learner:
+    """
+    Trains a policy, with its own optimiser, on an objective plus the AIS loss. ``AISPPO`` documents the other settings.
+
+    :param policy: The policy
+    :param objective: What to minimise beside the AIS loss; by default nothing
+    :param randomness: The source of dropout and of the sample of transitions
+    """
+
+    policy: AISPolicy
+    objective: Objective | None = None
+    ais_coef: float = 2.0
+    ais_lambda: float = 0.5
+    ipm: str = "kl"
+    transition_share: float = 1.0
+    max_grad_norm: float = 0.5
+    backend: str = "auto"
+    randomness: Randomness | None = None
+
+    def __post_init__(self) -> None:
+        self._randomness = self.randomness or Randomness(None, self.policy.device)
+
+    def loss(self, batch: Sequences) -> tuple[th.Tensor, dict[str, float]]:
+        """The whole loss on a batch, and its terms and figures by name."""
+        summary, ais = self.policy.unroll(batch), self.policy.ais
+        results = dict(self.objective(summary, batch)) if self.objective else {}
+        if self.ais_coef and not ais.frozen:
+            own = ais.loss_terms(
+                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self._randomness.rng
+            )
+            results |= {name: Term(self.ais_coef * term.weight, term.value) for name, term in own.items()}
+        terms = {name: result for name, result in results.items() if isinstance(result, Term)}
+        if not terms:
+            raise ValueError("There is nothing to learn: the objective gave no Term, and the AIS loss is off.")
+        loss = total(terms)
+        logs = {name: r.value.item() * r.unit if isinstance(r, Term) else float(r) for name, r in results.items()}
+        return loss, logs | {"loss": loss.item()}
+
+    def train(
+        self, batches: Iterable[Sequences], stop: Callable[[dict[str, float]], bool] | None = None, observe: bool = True
+    ) -> list[dict[str, float]]:
+        """
+        Take a gradient step on each batch, and return the logs of each.
+
+        :param batches: Any sequences
+        :param stop: Is given each batch's logs, and returns True to stop before its step
+        :param observe: First bring all statistics up to date from the batches. Turn it off if their source has.
+        """
+        policy, history = self.policy, []
+        if observe:
+            if not (batches := list(batches)):
+                raise ValueError("There are no batches to train on.")
+            observe_inputs(policy, (batch.steps(batch.observations) for batch in batches), settle=True)
+            policy.ais.observe(batches)
+        policy.set_training_mode(True)
+        descend = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
+        with self._randomness.lent(), FewThreads(policy.is_small):
+            for batch in batches:
+                loss, logs = self.loss(batch)
+                history.append(logs)
+                if stop and stop(logs):
+                    break
+                descend(loss)
+        policy.ais.heads.note_training({name for logs in history for name in logs})
+        return history
