@@ -8,7 +8,7 @@ import torch as th
 from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.networks.requests import read_request
-from sb3_ais.threads import FewThreads
+from sb3_ais.threads import few_threads
 
 
 class Agent:
@@ -53,7 +53,7 @@ class Agent:
         n_envs = len(next(iter(policy.layout.as_batch(observation)[0].values())))
         if state is not None and n_envs != len(self._starts):
             raise ValueError(f"The agent is playing in {len(self._starts)} envs: call reset() to go over to {n_envs}.")
-        with FewThreads(policy.is_small), th.inference_mode():
+        with few_threads(policy.is_small), th.inference_mode():
             if state is not None and executed_action is not None:
                 state = policy.with_action(state, executed_action)
             request = read_request(policy, observation, state, state and self._starts, action_masks, self.raw)

@@ -1,5 +1,8 @@
 """How many threads torch should use."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch as th
 
 #: Up to this many parameters, and with no convolution, a second thread costs more than it saves.
@@ -12,20 +15,14 @@ def is_small(networks: th.nn.Module) -> bool:
     return not convolutional and sum(parameter.numel() for parameter in networks.parameters()) <= SMALL_MODEL
 
 
-class FewThreads:
-    """
-    A context in which torch uses one thread, if the model is small. The caller's setting is restored.
-
-    :param small: Whether the model is too small to gain from more
-    """
-
-    def __init__(self, small: bool):
-        self.threads = th.get_num_threads() if small else 1
-
-    def __enter__(self) -> None:
-        if self.threads > 1:
+@contextmanager
+def few_threads(small: bool) -> Iterator[None]:
+    """Have torch use one thread if the networks are ``small``, and restore the caller's setting afterwards."""
+    threads = th.get_num_threads() if small else 1
+    try:
+        if threads > 1:
             th.set_num_threads(1)
-
-    def __exit__(self, *_: object) -> None:
-        if self.threads > 1:
-            th.set_num_threads(self.threads)
+        yield
+    finally:
+        if threads > 1:
+            th.set_num_threads(threads)

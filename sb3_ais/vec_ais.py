@@ -18,7 +18,7 @@ from sb3_ais.networks.ais import AIS, as_ais
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.networks.requests import read_observation
-from sb3_ais.threads import FewThreads, is_small
+from sb3_ais.threads import few_threads, is_small
 
 
 def _shapes(space: spaces.Space) -> dict[Any, Any]:
@@ -54,7 +54,7 @@ class VecAIS(VecEnvWrapper):
         self._endings = Endings(Layout(venv.observation_space), venv)
 
     def _step(self, observation: Any, state: th.Tensor) -> tuple[np.ndarray, th.Tensor]:
-        with FewThreads(self._small), th.no_grad():
+        with few_threads(self._small), th.no_grad():
             z, state = self.ais.step(read_observation(self.ais, observation, self._raw)[0], state)
         return z.cpu().numpy(), state
 

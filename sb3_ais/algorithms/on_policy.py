@@ -36,7 +36,7 @@ from sb3_ais.networks.overrides import check_overrides, overrides
 from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term
 from sb3_ais.objectives.policy_gradient import Evaluation, Losses, approximate_kl, standardised
-from sb3_ais.threads import FewThreads
+from sb3_ais.threads import few_threads
 from sb3_ais.training.callback_locals import WithRolloutLocals
 from sb3_ais.training.collector import Collector
 from sb3_ais.training.learner import Learner
@@ -203,7 +203,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         if self.ais.normaliser.stages:
             self.ais.normaliser.require_like(self.env)
         steps, name = int(settings.number("total_timesteps", total_timesteps)), tb_log_name or type(self).__name__
-        with FewThreads(self.policy.is_small):
+        with few_threads(self.policy.is_small):
             return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type]
 
     def _setup_learn(

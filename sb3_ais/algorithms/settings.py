@@ -54,19 +54,11 @@ def schedule(name: str, value: Any) -> Schedule:
     return FloatSchedule(value if callable(value) else number(name, value))
 
 
-def batch_settings(
-    n_envs: int, n_steps: Any, batch_size: Any, bptt_steps: Any, rollout_size: int, n_minibatches: int
-) -> dict[str, int]:
-    """
-    Settle the shape of a rollout and its minibatches. A value that the user gave is never changed.
-
-    :param n_envs: Number of envs
-    :param n_steps: Steps per env and rollout, or ``"auto"``
-    :param batch_size: Transitions per minibatch, None for the whole rollout, or ``"auto"``
-    :param bptt_steps: Backpropagation length, or ``"auto"``
-    :param rollout_size: The transitions per rollout that ``"auto"`` aims at
-    :param n_minibatches: The minibatches per rollout that ``"auto"`` aims at
-    """
+def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
+    """Fill in the batch settings that were left to us, and return them as given and as settled. No other is changed."""
+    given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
+    (n_steps, batch_size, bptt_steps), (rollout_size, n_minibatches) = given.values(), model.auto_batches
+    n_envs = model.n_envs
     length = BPTT_STEPS if bptt_steps == AUTO else count("bptt_steps", bptt_steps)
     n_steps = length * max(1, round(rollout_size / n_envs / length)) if n_steps == AUTO else count("n_steps", n_steps)
     total = n_steps * n_envs
@@ -80,13 +72,7 @@ def batch_settings(
             f"bptt_steps={length} does not fit into n_steps={n_steps} and batch_size={batch_size}: "
             "raise those, or lower bptt_steps."
         )
-    return {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}
-
-
-def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
-    """Set a model's batch settings. Return those that were left to us, as given and as settled."""
-    given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
-    settled = batch_settings(model.n_envs, *given.values(), *model.auto_batches)
+    settled = {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}
     vars(model).update(settled)
     return {name: (given[name], settled[name]) for name in given if given[name] in (AUTO, None)}
 

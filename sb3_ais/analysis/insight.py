@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
 from sb3_ais.networks.requests import read_actions, read_request
-from sb3_ais.threads import FewThreads
+from sb3_ais.threads import few_threads
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def inspect(
     :param action: The action to predict for, one per env; by default the likeliest
     """
     policy = policy_of(model)
-    with FewThreads(policy.is_small), th.inference_mode():
+    with few_threads(policy.is_small), th.inference_mode():
         seen, before, masks, _ = read_request(policy, observation, state, episode_start, action_masks)
         given = None if action is None else read_actions(policy, action, len(before))
         chosen, (z, critic), after = policy.decide(seen, before, masks, deterministic=True, actions=given)

@@ -18,9 +18,9 @@ CLOSED_METHODS = (
 
 
 def overrides(owner: object, name: str) -> bool:
-    """Whether a user's subclass, or an assignment to this object, has replaced a method."""
-    cls = next(cls for cls in type(owner).__mro__ if name in vars(cls))
-    return name in vars(owner) or not cls.__module__.startswith(("sb3_ais.", "stable_baselines3."))
+    """Whether a user has replaced a method, in a subclass or by assignment."""
+    module = getattr(getattr(owner, name), "__module__", None) or ""
+    return not module.startswith(("sb3_ais.", "stable_baselines3.", "sb3_contrib."))
 
 
 def check_overrides(policy: object) -> None:

@@ -22,7 +22,7 @@ from sb3_ais.networks.ais import AIS, OPTIONS
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.requests import Request, kept_state, read_actions, read_masks, read_request, read_state
 from sb3_ais.saving import replace_safely
-from sb3_ais.threads import FewThreads, is_small
+from sb3_ais.threads import few_threads, is_small
 
 #: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
 FORGETFUL_CALLS = 3
@@ -269,7 +269,7 @@ class AISPolicy(ActorCriticPolicy):
                     "Write: action, state = model.predict(obs, state, episode_start), or use sb3_ais.Agent.",
                     stacklevel=3,
                 )
-        with FewThreads(self.is_small), th.inference_mode():
+        with few_threads(self.is_small), th.inference_mode():
             request = read_request(self, observation, state, episode_start, action_masks)
             actions, next_state = self.answer(request, deterministic)
         if kept:

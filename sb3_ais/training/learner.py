@@ -11,7 +11,7 @@ from sb3_ais.data.sequences import Sequences
 from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term, total
-from sb3_ais.threads import FewThreads
+from sb3_ais.threads import few_threads
 from sb3_ais.training.randomness import Randomness
 
 #: From the summary of a batch's valid steps, and the batch, to named terms of the loss and plain figures to log
@@ -75,7 +75,7 @@ class Learner:
             policy.ais.observe(batches)
         policy.set_training_mode(True)
         descend = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
-        with self._randomness.lent(), FewThreads(policy.is_small):
+        with self._randomness.lent(), few_threads(policy.is_small):
             for batch in batches:
                 loss, logs = self.loss(batch)
                 history.append(logs)

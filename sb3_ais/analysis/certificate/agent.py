@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_ais.algorithms.on_policy import AISAlgorithm
 from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
 from sb3_ais.networks.normaliser import normalisers_of
+from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.networks.requests import read_request
 from sb3_ais.tabular import POMDP, reveal_rewards
@@ -46,13 +47,11 @@ def _require_known_play(algorithm: BaseAlgorithm) -> None:
     if not isinstance(policy, ActorCriticPolicy):
         raise ValueError(f"Cannot certify {name}: it needs an actor-critic policy.")
     for owner, method in ((algorithm, "predict"), *((policy, method) for method in _PLAYING_METHODS)):
-        if hasattr(owner, method):
-            module = getattr(getattr(owner, method), "__module__", None) or ""
-            if module.partition(".")[0] not in ("stable_baselines3", "sb3_contrib", "sb3_ais"):
-                raise ValueError(
-                    f"Cannot certify this {name}: {type(owner).__name__} has its own {method}, so the probabilities "
-                    "of its actions are unknown."
-                )
+        if hasattr(owner, method) and overrides(owner, method):
+            raise ValueError(
+                f"Cannot certify this {name}: {type(owner).__name__} has its own {method}, so the probabilities of its "
+                "actions are unknown."
+            )
 
 
 def _normalisers(algorithm: BaseAlgorithm, given: list[VecNormalize]) -> list[VecNormalize]:

@@ -17,7 +17,7 @@ from sb3_ais.analysis.certificate.walk import Walker
 from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.tabular import POMDP, Controller, Interval, solve
 from sb3_ais.tabular.printed_bounds import at_least, at_most, decimals, span
-from sb3_ais.threads import FewThreads
+from sb3_ais.threads import few_threads
 
 Line = str | tuple[str, str]
 
@@ -168,7 +168,7 @@ def certify(
         time_limit,
         progress=lambda now: progress("Solving the model", now.seconds / (time_limit or float("inf"))),
     )
-    with FewThreads(True):
+    with few_threads(True):
         walker = Walker(network, optimum.policy, seed)
         value = estimate_value(walker, episodes, optimum.upper, partial(progress, "Running the agent"))
         errors = measure_heads(walker)

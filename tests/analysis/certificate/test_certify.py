@@ -15,6 +15,7 @@ from sb3_ais import tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.envs import FiniteEnv, PreviousReward, batch_finite
 from tests.tabular.random_models import random_pomdp
+from tests.toys import SEED
 
 TIGER = "sb3_ais/Tiger-v0"
 SMALL = {"lstm_hidden_size": 16, "net_arch": [16]}
@@ -23,7 +24,7 @@ SMALL = {"lstm_hidden_size": 16, "net_arch": [16]}
 def test_a_trained_tiger_agent_is_certified_and_an_untrained_one_is_not():
     agent = AISPPO(
         "MlpLstmPolicy",
-        batch_finite(make_vec_env(TIGER, 128, seed=0)),
+        batch_finite(make_vec_env(TIGER, 128, seed=SEED)),
         learning_rate=LinearSchedule(0.02, 0, 1),
         n_steps=16,
         batch_size=1024,
@@ -35,7 +36,7 @@ def test_a_trained_tiger_agent_is_certified_and_an_untrained_one_is_not():
         ais_coef=10,
         transition_share=1,
         policy_kwargs=SMALL | {"ais_hidden_size": 16, "features_extractor_kwargs": {"features_dim": 16}},
-        seed=0,
+        seed=SEED,
     )
     before, after = certify(agent, episodes=100), certify(agent.learn(700_000))
     assert before.controller_gap > 30
@@ -142,7 +143,7 @@ def test_a_head_that_was_not_trained_is_not_measured(ais_lambda, head, error):
 def test_epsilon_is_in_the_units_of_the_env(tmp_path):
     model = tb.POMDP(np.ones((2, 1, 1)), np.ones((2, 1, 1)), [[100], [80]], 0.5)
     env = VecNormalize(make_vec_env(lambda: FiniteEnv(model), 8), norm_obs=False)
-    agent = AISPPO("MlpLstmPolicy", env, learning_rate=0.01, n_steps=16, policy_kwargs=SMALL, seed=0).learn(3000)
+    agent = AISPPO("MlpLstmPolicy", env, learning_rate=0.01, n_steps=16, policy_kwargs=SMALL, seed=SEED).learn(3000)
     agent.save(tmp_path / "agent")
     for each in (agent, AISPPO.load(tmp_path / "agent")):
         assert certify(each, model, episodes=5, max_nodes=2).errors.typical.epsilon < 10
