@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_ais import AISPPO
-from sb3_ais import tabular as tb
+from sb3_ais import AISPPO, tabular as tb
 from sb3_ais.analysis import certify, inspect
 
 TIGER = tb.tiger()

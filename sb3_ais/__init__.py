@@ -7,14 +7,14 @@ import gymnasium as gym
 from sb3_ais._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from sb3_ais.agent import Agent
-    from sb3_ais.algorithms.actor_critic import AISActorCritic
-    from sb3_ais.algorithms.ppo import AISPPO
-    from sb3_ais.data.sequences import Sequences
-    from sb3_ais.networks.ais import AIS
-    from sb3_ais.networks.extractor import AISFeaturesExtractor
-    from sb3_ais.novelty import NoveltyBonus
-    from sb3_ais.training.learner import Learner
+    from sb3_ais.agent import Agent as Agent
+    from sb3_ais.algorithms.actor_critic import AISActorCritic as AISActorCritic
+    from sb3_ais.algorithms.ppo import AISPPO as AISPPO
+    from sb3_ais.data.sequences import Sequences as Sequences
+    from sb3_ais.networks.ais import AIS as AIS
+    from sb3_ais.networks.extractor import AISFeaturesExtractor as AISFeaturesExtractor
+    from sb3_ais.novelty import NoveltyBonus as NoveltyBonus
+    from sb3_ais.training.learner import Learner as Learner
 
 __version__ = "0.2.0"
 __all__, __getattr__ = lazy_names(

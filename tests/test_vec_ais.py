@@ -17,7 +17,7 @@ IMAGE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
     "make",
     [
         lambda: Noise(BOX, ACTION_SPACES[3]),
-        lambda: Noise(spaces.Dict(image=IMAGE, ids=spaces.MultiDiscrete([3, 4])), ACTION_SPACES[1]),
+        lambda: Noise(spaces.Dict(image=IMAGE, ids=spaces.MultiDiscrete([30, 40, 50])), ACTION_SPACES[1]),
         lambda: Noise(spaces.Tuple([spaces.Discrete(3), BOX]), ACTION_SPACES[5]),
         lambda: MiniGridWrapper(gym.make("MiniGrid-Fetch-5x5-N2-v0", max_steps=7)),
     ],

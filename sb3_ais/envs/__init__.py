@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING
 from sb3_ais._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from sb3_ais.envs.finite import FiniteEnv
-    from sb3_ais.envs.finite_vec import FiniteVecEnv, batch_finite
-    from sb3_ais.envs.minigrid import MiniGridWrapper
-    from sb3_ais.envs.minigrid_vec import MiniGridVecEnv, batch_minigrid, make_minigrid_vec_env
-    from sb3_ais.envs.wrappers import MaskInObservation, PreviousReward, adapt
-    from sb3_ais.vec_ais import VecAIS
+    from sb3_ais.envs.finite import FiniteEnv as FiniteEnv
+    from sb3_ais.envs.finite_vec import FiniteVecEnv as FiniteVecEnv, batch_finite as batch_finite
+    from sb3_ais.envs.minigrid import MiniGridWrapper as MiniGridWrapper
+    from sb3_ais.envs.minigrid_vec import (
+        MiniGridVecEnv as MiniGridVecEnv,
+        batch_minigrid as batch_minigrid,
+        make_minigrid_vec_env as make_minigrid_vec_env,
+    )
+    from sb3_ais.envs.wrappers import (
+        MaskInObservation as MaskInObservation,
+        PreviousReward as PreviousReward,
+        adapt as adapt,
+    )
+    from sb3_ais.vec_ais import VecAIS as VecAIS
 
 __all__, __getattr__ = lazy_names(
     __name__,

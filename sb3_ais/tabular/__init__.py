@@ -1,68 +1,56 @@
 """Planning on finite models: exact information states, the bounds of approximate ones, and a POMDP solver."""
 
-from sb3_ais.tabular.bounds.ais_errors import AISErrors, ais_errors, lipschitz_constants
-from sb3_ais.tabular.bounds.for_mdps import Approximation, Interval, abstract_features, model_mismatch, quantise_actions
-from sb3_ais.tabular.bounds.for_pomdps import compress_history, compress_observations, history_errors, quantise_beliefs
-from sb3_ais.tabular.bounds.ipm import IPM, MMD, BoundedLipschitz, Kolmogorov, TotalVariation, Wasserstein
-from sb3_ais.tabular.dynamic_programming import Plan, evaluate_policy, solve_mdp
-from sb3_ais.tabular.files.pomdp_format import read_pomdp
-from sb3_ais.tabular.information.belief import Belief, start_belief, update_belief
-from sb3_ais.tabular.information.controller import Controller, Memory
-from sb3_ais.tabular.information.lqg import LQG
-from sb3_ais.tabular.information.unfolding import InformationState, belief_mdp, delayed_mdp, machine_maintenance, unfold
-from sb3_ais.tabular.models.mdp import MDP, POMDP, Payoff
-from sb3_ais.tabular.models.revealed_rewards import reveal_rewards
-from sb3_ais.tabular.models.tasks import TASKS, cheese_maze, drone_surveillance, rock_sample, tiger, voicemail
-from sb3_ais.tabular.solver.first_bounds import informed_bound, qmdp_bound
-from sb3_ais.tabular.solver.search import AlphaPolicy, Solution, solve
-
-__all__ = [
-    "IPM",
-    "LQG",
-    "MDP",
-    "MMD",
-    "POMDP",
-    "TASKS",
-    "AISErrors",
-    "AlphaPolicy",
-    "Approximation",
-    "Belief",
-    "BoundedLipschitz",
-    "Controller",
-    "InformationState",
-    "Interval",
-    "Kolmogorov",
-    "Memory",
-    "Payoff",
-    "Plan",
-    "Solution",
-    "TotalVariation",
-    "Wasserstein",
-    "abstract_features",
-    "ais_errors",
-    "belief_mdp",
-    "cheese_maze",
-    "compress_history",
-    "compress_observations",
-    "delayed_mdp",
-    "drone_surveillance",
-    "evaluate_policy",
-    "history_errors",
-    "informed_bound",
-    "lipschitz_constants",
-    "machine_maintenance",
-    "model_mismatch",
-    "qmdp_bound",
-    "quantise_actions",
-    "quantise_beliefs",
-    "read_pomdp",
-    "reveal_rewards",
-    "rock_sample",
-    "solve",
-    "solve_mdp",
-    "start_belief",
-    "tiger",
-    "unfold",
-    "update_belief",
-    "voicemail",
-]
+from sb3_ais.tabular.bounds.ais_errors import (
+    AISErrors as AISErrors,
+    ais_errors as ais_errors,
+    lipschitz_constants as lipschitz_constants,
+)
+from sb3_ais.tabular.bounds.for_mdps import (
+    Approximation as Approximation,
+    Interval as Interval,
+    abstract_features as abstract_features,
+    model_mismatch as model_mismatch,
+    quantise_actions as quantise_actions,
+)
+from sb3_ais.tabular.bounds.for_pomdps import (
+    compress_history as compress_history,
+    compress_observations as compress_observations,
+    history_errors as history_errors,
+    quantise_beliefs as quantise_beliefs,
+)
+from sb3_ais.tabular.bounds.ipm import (
+    IPM as IPM,
+    MMD as MMD,
+    BoundedLipschitz as BoundedLipschitz,
+    Kolmogorov as Kolmogorov,
+    TotalVariation as TotalVariation,
+    Wasserstein as Wasserstein,
+)
+from sb3_ais.tabular.dynamic_programming import Plan as Plan, evaluate_policy as evaluate_policy, solve_mdp as solve_mdp
+from sb3_ais.tabular.files.pomdp_format import read_pomdp as read_pomdp
+from sb3_ais.tabular.information.belief import (
+    Belief as Belief,
+    start_belief as start_belief,
+    update_belief as update_belief,
+)
+from sb3_ais.tabular.information.controller import Controller as Controller, Memory as Memory
+from sb3_ais.tabular.information.lqg import LQG as LQG
+from sb3_ais.tabular.information.unfolding import (
+    InformationState as InformationState,
+    belief_mdp as belief_mdp,
+    delayed_mdp as delayed_mdp,
+    machine_maintenance as machine_maintenance,
+    unfold as unfold,
+)
+from sb3_ais.tabular.models.mdp import MDP as MDP, POMDP as POMDP, Payoff as Payoff
+from sb3_ais.tabular.models.revealed_rewards import reveal_rewards as reveal_rewards
+from sb3_ais.tabular.models.tasks import (
+    TASKS as TASKS,
+    cheese_maze as cheese_maze,
+    drone_surveillance as drone_surveillance,
+    rock_sample as rock_sample,
+    tiger as tiger,
+    voicemail as voicemail,
+)
+from sb3_ais.tabular.solver.first_bounds import informed_bound as informed_bound, qmdp_bound as qmdp_bound
+from sb3_ais.tabular.solver.search import AlphaPolicy as AlphaPolicy, Solution as Solution, solve as solve

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sb3_ais import AISPPO, Agent, AISActorCritic
 from tests.toys import SEED, Cue, Noise, lively, recent_return, small, vec, weights

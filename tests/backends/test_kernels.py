@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 

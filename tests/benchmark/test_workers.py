@@ -9,8 +9,7 @@ import gymnasium as gym
 import pytest
 from distributed import KilledWorker, LocalCluster
 
-from sb3_ais.benchmark import run as one_run
-from sb3_ais.benchmark import sweep, workers
+from sb3_ais.benchmark import run as one_run, sweep, workers
 from sb3_ais.benchmark.plan import Protocol, plan_runs
 from sb3_ais.benchmark.results import read_rows
 from sb3_ais.cli import main

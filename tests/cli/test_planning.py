@@ -9,8 +9,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais import AISPPO, AISActorCritic
-from sb3_ais import tabular as tb
+from sb3_ais import AISPPO, AISActorCritic, tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.cli import planning
 from sb3_ais.cli.planning import certify_command, solve_command

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch as th
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sb3_ais.networks.moments import standardise
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser

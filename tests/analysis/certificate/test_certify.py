@@ -10,8 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais import AISPPO, AISActorCritic
-from sb3_ais import tabular as tb
+from sb3_ais import AISPPO, AISActorCritic, tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.envs import FiniteEnv, PreviousReward, batch_finite
 from tests.tabular.random_models import random_pomdp

@@ -10,8 +10,7 @@ from pytest import approx
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 
-from sb3_ais import AISPPO
-from sb3_ais import tabular as tb
+from sb3_ais import AISPPO, tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.analysis.certificate.agent import Agent
 from sb3_ais.analysis.certificate.confidence import mean_interval

@@ -14,8 +14,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
-from sb3_ais import AISPPO
-from sb3_ais import tabular as tb
+from sb3_ais import AISPPO, tabular as tb
 from sb3_ais.analysis import certify
 from sb3_ais.analysis.certificate.task import find_model
 from sb3_ais.envs import FiniteEnv, MaskInObservation
