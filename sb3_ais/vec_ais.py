@@ -16,7 +16,7 @@ from sb3_ais.data.sequences import each
 from sb3_ais.layout import Layout, parts_of, with_channels_first
 from sb3_ais.networks.ais import AIS, as_ais
 from sb3_ais.networks.memory import erase
-from sb3_ais.networks.normaliser import Normaliser
+from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.requests import read_observation
 from sb3_ais.threads import few_threads, is_small
 
@@ -29,8 +29,7 @@ class VecAIS(VecEnvWrapper):
     """
     A VecEnv whose observation is z, so that any stock SB3 algorithm can act on a history.
 
-    :param venv: A VecEnv like the one that the AIS was trained on. If that had a ``VecNormalize`` and this has none,
-        its work is repeated here.
+    :param venv: A VecEnv like the one that the AIS was trained on, without any ``VecNormalize``: that is repeated here
     :param ais: An ``AIS``, such as ``model.ais``, or the path of its file. The wrapper takes a fixed copy.
     """
 
@@ -43,11 +42,9 @@ class VecAIS(VecEnvWrapper):
                 f"The AIS sees {ais.observation_space} and acts in {ais.action_space}; the env has "
                 f"{venv.observation_space} and {venv.action_space}. Wrap it as it was wrapped in training."
             )
-        self._raw = not Normaliser.of(venv).stages
-        if self._raw:
-            ais.normaliser.require_raw()
-        elif not ais.normaliser.stages:
-            raise ValueError("The AIS was trained on raw observations: put the VecNormalize outside the VecAIS.")
+        if normalisers_of(venv):
+            raise ValueError("VecAIS repeats the VecNormalize of training itself: put any other outside the VecAIS.")
+        ais.normaliser.require_raw("")
         super().__init__(venv, spaces.Box(-np.inf, np.inf, (ais.z_dim,), np.float32))
         backends.select(ais)
         self._small, self._state = is_small(ais), ais.initial_state(self.num_envs)
@@ -55,7 +52,7 @@ class VecAIS(VecEnvWrapper):
 
     def _step(self, observation: Any, state: th.Tensor) -> tuple[np.ndarray, th.Tensor]:
         with few_threads(self._small), th.no_grad():
-            z, state = self.ais.step(read_observation(self.ais, observation, self._raw)[0], state)
+            z, state = self.ais.step(read_observation(self.ais, observation, raw=True)[0], state)
         return z.cpu().numpy(), state
 
     def reset(self) -> np.ndarray:

@@ -170,7 +170,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
     def ais(self) -> AIS:
         """The agent's AIS, with the statistics of the env's ``VecNormalize`` unless it was trained on fuller ones."""
         ais, live = self.policy.ais, Normaliser.of(self.env)
-        if live.count and live.count >= ais.normaliser.count:
+        if not ais.frozen and live.count and live.count >= ais.normaliser.count:
             ais.normaliser = live
         return ais
 
@@ -200,8 +200,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
         if self.env is None:
             raise ValueError("The model has no env to learn from: pass one to load(), or call set_env().")
         check_overrides(self.policy)
-        if self.ais.normaliser.stages:
-            self.ais.normaliser.require_like(self.env)
+        if self.policy.ais.normaliser.stages:
+            self.policy.ais.normaliser.require_like(self.env, exactly=self.freeze_ais)
         steps, name = int(settings.number("total_timesteps", total_timesteps)), tb_log_name or type(self).__name__
         with few_threads(self.policy.is_small):
             return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type]
@@ -299,7 +299,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
             batch for _ in range(self.n_epochs) for batch in buffer.minibatches(self.batch_size, rng, self.device)
         )
         limit = math.inf if self.target_kl is None else 1.5 * self.target_kl
-        self._record(self.make_learner().train(batches, lambda logs: logs["approx_kl"] > limit, observe=False))
+        self._record(self.make_learner().train(batches, lambda logs: logs.get("approx_kl", 0) > limit, observe=False))
 
     def _record(self, history: list[dict[str, float]]) -> None:
         """Log an update as SB3 does: means, but the last epoch's ``approx_kl`` and the last ``loss``."""
@@ -309,8 +309,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
                 columns[name].append(value)
         whole_epochs, rest = divmod(len(history) - 1, buffer.n_minibatches(self.batch_size))
         self._n_updates += whole_epochs + 1
-        columns.update(approx_kl=columns["approx_kl"][-1 - rest :], loss=columns["loss"][-1:])
         for name, values in columns.items():
+            values = values[{"approx_kl": -1 - rest, "loss": -1}.get(name, 0) :]
             self.logger.record(f"train/{name}", sum(values) / len(values))
         values_and_returns = (array.ravel().astype(np.float64) for array in (buffer.values, buffer.returns))
         self.logger.record("train/explained_variance", explained_variance(*values_and_returns))

@@ -9,8 +9,9 @@ from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spac
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais.networks.ais import AIS
+from sb3_ais.networks.encoders import input_statistics
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.objectives.scores import check_ipm
+from sb3_ais.training.learner import check_learning, number
 
 AUTO = "auto"
 #: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
@@ -20,18 +21,6 @@ BPTT_STEPS = 32
 BARRIER_COEF = 0.01
 #: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
 MAX_ROLLOUT = 100_000_000
-
-
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
-    try:
-        parsed = float(value)
-    except (TypeError, ValueError):
-        parsed = math.nan
-    if not (low <= parsed <= high and math.isfinite(parsed)):
-        bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
-    return parsed
 
 
 def count(name: str, value: Any) -> int:
@@ -84,22 +73,18 @@ def as_given(model: Any) -> dict[str, Any]:
 
 def check_shared(model: Any) -> None:
     """Check and convert the arguments that both on-policy algorithms have."""
-    check_ipm(model.ipm)
+    check_learning(model)
     continuous = isinstance(model.action_space, spaces.Box)
     if model.barrier_coef == AUTO:
         model.barrier_coef = 0.0 if continuous else BARRIER_COEF
-    for name in ("ais_coef", "ent_coef", "vf_coef", "barrier_coef"):
+    for name in ("ent_coef", "vf_coef", "barrier_coef"):
         setattr(model, name, number(name, getattr(model, name)))
-    for name in ("ais_lambda", "gamma", "gae_lambda", "transition_share"):
+    for name in ("gamma", "gae_lambda"):
         setattr(model, name, number(name, getattr(model, name), high=1.0))
     for name in ("normalize_advantage", "normalize_value", "freeze_ais"):
         setattr(model, name, flag(name, getattr(model, name)))
-    if model.transition_share == 0:
-        raise ValueError("transition_share must be above 0. To drop the transition loss, set ais_lambda=1.")
     if model.barrier_coef and continuous:
         raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
-    if model.max_grad_norm != math.inf:
-        model.max_grad_norm = number("max_grad_norm", model.max_grad_norm)
     model.lr_schedule = schedule("learning_rate", model.learning_rate)
 
 
@@ -123,5 +108,6 @@ def options_from(ais: AIS, env: VecEnv | None, policy_kwargs: dict[str, Any]) ->
             )
     if env is not None:
         check_for_correct_spaces(env, ais.observation_space, ais.action_space)
-        ais.normaliser.require_like(env)
+        if not all(part.blank for parts in input_statistics(ais).values() for part in parts) or ais.frozen:
+            ais.normaliser.require_like(env)
     return options

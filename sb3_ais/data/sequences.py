@@ -22,7 +22,8 @@ class Sequences:
     :param next_observations: What followed each action: at the end of an episode, its last observation
     :param terminated: Whether the step ended its episode for good; by default none did
     :param starts: Whether an episode begins with the step; by default none does, apart from the first by its ``state``
-    :param valid: False for padding, which no loss counts; by default there is none
+    :param valid: False for padding, which no loss counts but which must hold legal values; by default
+        there is none
     :param followed: Whether the next observation is known; by default it is
     :param reward_targets: The env's own rewards, which the AIS predicts; by default ``rewards``
     :param action_masks: True for each action that was allowed
@@ -59,6 +60,8 @@ class Sequences:
         if self.reward_targets is None:
             self.reward_targets = self.rewards
         self._rows = None if self.valid is None else self.valid.flatten().nonzero()[:, 0]
+        if self._rows is not None and not len(self._rows):
+            raise ValueError("valid is False everywhere: a batch needs at least one step.")
 
     def steps(self, value: Any) -> Any:
         """Lay out one of the fields, or any (time, batch, ...) tensor, as a row per valid step. None stays None."""

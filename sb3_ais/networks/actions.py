@@ -86,7 +86,16 @@ class Actions(nn.Module, ABC):
         if array.dtype.kind not in "biuf" or not array.size or array.size % math.prod(shape):
             raise ValueError(f"The action {array.tolist()!r} does not fit the action space {self.space}.")
         require_finite(array, "action", "that was passed")
-        return self.from_env(th.as_tensor(array.reshape(-1, *shape)))
+        if not isinstance(self, BoxActions) and (array % 1).any():
+            raise ValueError(f"The action {array.tolist()} is outside the action space.")
+        converted = self.from_env(th.as_tensor(array.reshape(-1, *shape)))
+        if not isinstance(self, BoxActions):
+            self.check(converted.numpy())
+        return converted
+
+    @abstractmethod
+    def check(self, actions: np.ndarray) -> None:
+        """Raise a ``ValueError`` unless a batch of actions is as the policy holds them."""
 
 
 def _like(actions: Any, values: np.ndarray) -> Any:
@@ -136,6 +145,14 @@ class BoxActions(Actions):
         actions = actions.reshape(-1, self.width)
         return (actions * _like(actions, self.gain) + _like(actions, self.shift)).clamp(-1, 1)
 
+    def check(self, actions: np.ndarray) -> None:
+        # A Gaussian policy's draws do pass the limits, though not by far.
+        if (
+            actions[0].size != self.width
+            or not (abs(actions.reshape(-1, self.width) * self.gain + self.shift) < 10).all()
+        ):
+            raise ValueError(f"The actions must run from -1 to 1 for the limits of {self.space}.")
+
     def _stretch(self, actions: Any) -> Any:
         return _like(actions, self.centre) + _like(actions, self.radius) * actions
 
@@ -184,12 +201,10 @@ class DiscreteActions(Actions):
     def from_env(self, actions: th.Tensor) -> th.Tensor:
         return actions.long() if self.first is None else actions.long() - _like(actions, self.first)
 
-    def read(self, actions: Any) -> th.Tensor:
-        indices = super().read(actions)
-        given = indices.numpy().reshape(len(indices), -1)
-        if ((given < 0) | (given >= self.counts)).any() or (np.asarray(actions) % 1).any():
-            raise ValueError(f"The action {np.asarray(actions).tolist()} is outside the action space.")
-        return indices
+    def check(self, actions: np.ndarray) -> None:
+        given = actions.reshape(len(actions), -1)
+        if given.shape[1] != len(self.counts) or not ((given >= 0) & (given < self.counts) & (given % 1 == 0)).all():
+            raise ValueError(f"An action is outside the action space, {self.space}.")
 
     def check_masks(self, masks: Any, n_envs: int) -> np.ndarray:
         masks = np.asarray(masks, dtype=bool)

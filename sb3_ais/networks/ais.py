@@ -18,7 +18,7 @@ from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
 from sb3_ais.data.sequences import Sequences, each
-from sb3_ais.layout import Arrays, Key, Layout, with_channels_first
+from sb3_ais.layout import Arrays, Key, Layout, require_finite, with_channels_first
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_inputs
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
@@ -111,7 +111,8 @@ class AIS(nn.Module):
         self.observation_space, self.action_space, self._options = observation_space, action_space, options
         self.normaliser = normaliser or Normaliser()
         self.layout = predicted = Layout(observation_space, id_counts, not normalize_images, float_images)
-        self.generator = self.initialised(self.make_generator(self.make_encoder()))
+        self.generator = self.make_generator(self.make_encoder())
+        self.initialised(self.generator if isinstance(memory, str) else self.generator.encoder)
         self.z_dim, self.slow_generator = self.generator.features_dim, None
         if ais_target == "z":
             self.slow_generator = copy.deepcopy(self.generator).requires_grad_(False)
@@ -213,6 +214,18 @@ class AIS(nn.Module):
         nexts = (following, None) if self.slow_generator is None else (None, following)
         return Prediction(reward if knows_reward else None, termination if knows_end else None, *nexts)
 
+    def checked(self, batch: Sequences) -> Sequences:
+        """Return ``batch``, or raise a ``ValueError`` that names a field which does not fit the spaces."""
+        for name in ("observations", "next_observations"):
+            arrays, _ = self.layout.as_batch(
+                each(lambda part: part.numpy(force=True), batch.all_rows(getattr(batch, name)))
+            )
+            self.layout.require_finite(self.layout.join(arrays), f"in {name}")
+        for name in ("rewards", "reward_targets"):
+            require_finite(getattr(batch, name).numpy(force=True), "reward", f"in {name}")
+        self.generator.actions.check(batch.actions.flatten(0, 1).numpy(force=True))
+        return batch
+
     def observe(self, batches: Iterable[Sequences]) -> None:
         """Bring the statistics of what the heads predict up to date, and any slow generator, once per update."""
         if self.frozen:
@@ -276,6 +289,7 @@ class AIS(nn.Module):
         With gradients on, the batch first enters the statistics. See ``AISPPO`` for the arguments.
         """
         check_ipm(ipm)
+        self.checked(batch)
         if not 0 <= ais_lambda <= 1:
             raise ValueError(f"ais_lambda must be a number between 0 and 1, not {ais_lambda!r}.")
         if th.is_grad_enabled():

@@ -40,8 +40,12 @@ def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, op
         if is_size and not (isinstance(value, int) and value >= 1):
             raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
     built = cls(input_dim, hidden_size, **options)  # type: ignore[call-arg]
-    if not (hasattr(built, "state_dim") and hasattr(built, "output_dim")):
-        raise ValueError(f"{cls.__name__}.__init__ must set state_dim and output_dim.")
+    if not isinstance(memory, str):
+        sizes = [getattr(built, name, 0) for name in ("output_dim", "state_dim")]
+        if [part.shape for part in built.step(th.zeros(3, input_dim), th.zeros(3, sizes[1]))] != [
+            (3, n) for n in sizes
+        ]:
+            raise ValueError(f"{cls.__name__}.step must return an output and a state, of its output_dim and state_dim.")
     return built
 
 

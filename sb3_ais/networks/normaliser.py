@@ -73,21 +73,26 @@ class Normaliser:
                     )
         return cls(tuple(stages), tuple(dtypes.items()), unit, float(count), obstacle)
 
-    def require_raw(self) -> None:
-        """Raise a ``ValueError`` unless the agent can take raw observations."""
+    def require_raw(self, advice: str = " Or pass raw=False, and apply the training env's wrappers yourself.") -> None:
+        """Raise a ``ValueError`` unless the networks can take raw observations."""
         if self.obstacle:
-            raise ValueError(
-                f"The agent cannot take raw observations, since {self.obstacle}. Or pass raw=False, and give it "
-                "observations that have been through the training env's wrappers."
-            )
+            raise ValueError(f"The networks cannot take raw observations, since {self.obstacle}.{advice}")
 
-    def require_like(self, venv: VecEnv) -> None:
-        """Raise a ``ValueError`` unless ``venv`` normalises its observations just if they were normalised here."""
-        if bool(self.stages) != bool(Normaliser.of(venv).stages):
+    def require_like(self, venv: VecEnv, exactly: bool = False) -> None:
+        """Raise a ``ValueError`` unless ``venv`` normalises if this does; if ``exactly``, by these very statistics."""
+        live = Normaliser.of(venv)
+        if not self.stages:
+            self.require_raw("")
+        if bool(self.stages) != bool(live.stages):
             raise ValueError(
                 f"The networks were trained {'with' if self.stages else 'without'} a VecNormalize on the observations: "
                 "wrap the env as it was wrapped then."
             )
+        moving = any(wrapper.training and wrapper.norm_obs for wrapper in normalisers_of(venv))
+        if exactly and (
+            moving or not all(np.allclose(a.mean, b.mean) for a, b in zip(self.stages, live.stages, strict=False))
+        ):
+            raise ValueError("A frozen AIS needs its own VecNormalize: load that one, and set its training to False.")
 
     def __call__(self, arrays: dict[Key, th.Tensor]) -> dict[Key, th.Tensor]:
         """Normalise the arrays of a batch of observations."""

@@ -1,8 +1,9 @@
 """The one loop over batches: sequences in, gradient steps and logs out."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch as th
 
@@ -11,11 +12,34 @@ from sb3_ais.data.sequences import Sequences
 from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term, total
+from sb3_ais.objectives.scores import check_ipm
 from sb3_ais.threads import few_threads
 from sb3_ais.training.randomness import Randomness
 
 #: From the summary of a batch's valid steps, and the batch, to named terms of the loss and plain figures to log
 Objective: TypeAlias = Callable[[Summary, Sequences], Mapping[str, Term | float]]
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
+    try:
+        parsed = float(value)
+    except (TypeError, ValueError):
+        parsed = math.nan
+    if not (low <= parsed <= high and math.isfinite(parsed)):
+        bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
+    return parsed
+
+
+def check_learning(settings: Any) -> None:
+    """Check and convert the attributes that a ``Learner`` and an algorithm both have."""
+    check_ipm(settings.ipm)
+    for name, high in {"ais_coef": math.inf, "ais_lambda": 1, "transition_share": 1, "max_grad_norm": math.inf}.items():
+        if (name, getattr(settings, name)) != ("max_grad_norm", math.inf):
+            setattr(settings, name, number(name, getattr(settings, name), high=high))
+    if settings.transition_share == 0:
+        raise ValueError("transition_share must be above 0. To drop the transition loss, set ais_lambda=1.")
 
 
 @dataclass
@@ -25,6 +49,7 @@ class Learner:
 
     :param policy: The policy
     :param objective: What to minimise beside the AIS loss; by default nothing
+    :param backend: By default the one that the policy is on
     :param randomness: The source of dropout and of the sample of transitions
     """
 
@@ -35,10 +60,13 @@ class Learner:
     ipm: str = "kl"
     transition_share: float = 1.0
     max_grad_norm: float = 0.5
-    backend: str = "auto"
+    backend: str | None = None
     randomness: Randomness | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.policy, AISPolicy):
+            raise TypeError(f"A Learner takes a policy, such as model.policy, not {type(self.policy).__name__}.")
+        check_learning(self)
         self._randomness = self.randomness or Randomness(None, self.policy.device)
 
     def loss(self, batch: Sequences) -> tuple[th.Tensor, dict[str, float]]:
@@ -51,6 +79,8 @@ class Learner:
             )
             results |= {name: Term(self.ais_coef * term.weight, term.value) for name, term in own.items()}
         terms = {name: result for name, result in results.items() if isinstance(result, Term)}
+        if loose := [name for name, result in results.items() if getattr(result, "requires_grad", False)]:
+            raise ValueError(f"The objective's {loose[0]!r} would not be trained on: return Term(weight, value).")
         if not terms:
             raise ValueError("There is nothing to learn: the objective gave no Term, and the AIS loss is off.")
         loss = total(terms)
@@ -65,15 +95,16 @@ class Learner:
 
         :param batches: Any sequences
         :param stop: Is given each batch's logs, and returns True to stop before its step
-        :param observe: First bring all statistics up to date from the batches. Turn it off if their source has.
+        :param observe: First check the batches, and bring all statistics up to date. Turn it off if their source has.
         """
         policy, history = self.policy, []
         if observe:
-            if not (batches := list(batches)):
+            if not (batches := [policy.ais.checked(batch) for batch in batches]):
                 raise ValueError("There are no batches to train on.")
             observe_inputs(policy, (batch.steps(batch.observations) for batch in batches), settle=True)
             policy.ais.observe(batches)
         policy.set_training_mode(True)
+        policy.ais.train(not policy.ais.frozen)
         descend = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
         with self._randomness.lent(), few_threads(policy.is_small):
             for batch in batches:

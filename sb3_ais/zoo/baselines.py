@@ -32,15 +32,23 @@ class _Unprocessed(BasePolicy):
         return features_extractor(obs)
 
 
+def _with_encoder(policy: Any, build: Any, *args: Any, **kwargs: Any) -> None:
+    encoder_kwargs = {"standardise": False} | (kwargs.get("features_extractor_kwargs") or {})
+    build(
+        *args, **kwargs | {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
+    )
+    backends.select(policy)
+
+
 class EncoderPolicy(ActorCriticPolicy, _Unprocessed):  # type: ignore[misc]
     """PPO's policy on an ``ObservationEncoder``. Its statistics stay fixed: use ``VecNormalize`` for a ``Box``."""
 
     def __init__(self, *args: Any, **kwargs: Any):
-        encoder_kwargs = {"standardise": False} | (kwargs.get("features_extractor_kwargs") or {})
-        kwargs |= {"features_extractor_class": ObservationEncoder, "features_extractor_kwargs": encoder_kwargs}
-        super().__init__(*args, **kwargs)
-        backends.select(self)
+        _with_encoder(self, super().__init__, *args, **kwargs)
 
 
-class EncoderLstmPolicy(EncoderPolicy, RecurrentActorCriticPolicy):  # type: ignore[misc]
+class EncoderLstmPolicy(RecurrentActorCriticPolicy, _Unprocessed):  # type: ignore[misc]
     """RecurrentPPO's policy on an ``ObservationEncoder``."""
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        _with_encoder(self, super().__init__, *args, **kwargs)

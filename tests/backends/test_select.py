@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from sb3_ais import AISPPO, Learner, backends
 from sb3_ais.backends import cpu, cpu_actor, cpu_layers
+from sb3_ais.envs import VecAIS
 from sb3_ais.networks.memory import LSTMLayer, LSTMMemory
 from tests.toys import BOX, Noise, small, vec, weights
 
@@ -18,6 +19,8 @@ def test_the_reference_backend_calls_no_kernel(algo, monkeypatch, tmp_path):
     model = algo.load(tmp_path / "model", Noise(MIXED), backend="reference")
     before = weights(model)
     assert not th.equal(weights(model.learn(32)), before) and model.predict(MIXED.sample())[0] in range(3)
+    Learner(model.policy).train(model.rollout_buffer.minibatches(16, np.random.default_rng(0), model.device))
+    VecAIS(model.env, model.ais).reset()
     with pytest.raises(TypeError, match="not callable"):
         algo.load(tmp_path / "model", Noise(MIXED)).learn(32)
     with pytest.raises(ValueError, match="Unknown backend 'cuda'"):
@@ -52,7 +55,7 @@ def test_a_subclass_of_a_layer_runs_as_it_is_written():
 
     memory = type("Mine", (LSTMMemory,), {"layer_class": Layer})
     small(AISPPO, vec(Noise, 2, observation_space=spaces.Discrete(3)), policy_kwargs={"memory": memory}).learn(32)
-    assert calls[:16] == [2] * 16
+    assert calls.count(2) == 16
 
 
 def test_the_reference_has_second_derivatives():

@@ -1,5 +1,6 @@
 """The AIS alone, and agents that start from one."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -85,12 +86,57 @@ def test_bad_sequences_are_refused(fields, message):
         replace(noise(), **fields)
 
 
-def test_a_learner_needs_something_to_learn():
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"reward_targets": th.full((6, 3), th.inf)}, "reward is infinite in reward_targets"),
+        ({"next_observations": th.full((6, 3, 3), th.nan)}, "NaN in next_observations"),
+        ({"observations": th.zeros(6, 3, 4)}, r"expected \(3,\)"),
+        ({"actions": th.full((6, 3), 3)}, "outside the action space"),
+        ({"actions": th.full((6, 3), 0.7)}, "outside the action space"),
+        ({"valid": th.zeros(6, 3, dtype=th.bool)}, "False everywhere"),
+    ],
+)
+def test_bad_data_is_refused_before_it_reaches_the_statistics(fields, message):
     policy = small(AISPPO, Noise()).policy
-    with pytest.raises(ValueError, match="nothing to learn"):
-        Learner(policy, ais_coef=0).train([noise()])
-    with pytest.raises(ValueError, match="no batches"):
-        Learner(policy).train([])
+    before = copy.deepcopy(policy.state_dict())
+    for train in (lambda batch: Learner(policy).train([noise(), batch]), policy.ais.loss):
+        with pytest.raises(ValueError, match=message):
+            train(replace(noise(), **fields))
+    th.testing.assert_close(policy.state_dict(), before, rtol=0, atol=0)
+
+
+def test_box_actions_in_the_envs_units_are_refused():
+    with pytest.raises(ValueError, match="from -1 to 1"):
+        AIS(BOX, spaces.Box(0, 100, (1,)), **SMALL).loss(replace(noise(), actions=100 * th.rand(6, 3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ais_coef": 0}, "nothing to learn"),
+        ({"ipm": "KL"}, "Unknown ipm"),
+        ({"ais_lambda": 2}, "ais_lambda must be"),
+        ({"transition_share": 0}, "must be above 0"),
+        ({"objective": lambda summary, _: {"size": summary.z.mean()}}, "'size' would not be trained"),
+    ],
+)
+def test_a_learner_checks_its_settings(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Learner(small(AISPPO, Noise()).policy, **arguments).train([noise()])
+
+
+def test_a_frozen_ais_keeps_its_vec_normalize():
+    source = small(AISPPO, VecNormalize(vec(Noise, 2))).learn(32)
+    options = {"ais": source.ais, "freeze_ais": True, "n_steps": 8}
+    for env in (source.env, VecNormalize(vec(Noise, 2), training=False)):
+        with pytest.raises(ValueError, match="needs its own VecNormalize"):
+            AISPPO("MlpLstmPolicy", env, **options).learn(16)
+    source.env.training = False
+    assert AISPPO("MlpLstmPolicy", source.env, **options).learn(16).num_timesteps == 16
+    assert (
+        AISPPO("MlpLstmPolicy", source.env, ais=AIS(BOX, ACTION_SPACES[0]), n_steps=8).learn(16).ais.normaliser.stages
+    )
 
 
 def test_an_agent_predicts_termination_and_not_time_outs():
@@ -132,7 +178,7 @@ def test_an_agent_without_an_env_takes_one_later(algo, tmp_path):
 
 
 def test_an_ais_that_does_not_fit_is_refused(tmp_path):
-    ais = AIS(BOX, ACTION_SPACES[0], **SMALL)
+    ais = small(AISPPO, Noise()).learn(16).ais
     small(AISPPO, Noise()).save(tmp_path / "model")
     for arguments, message in [
         ({"env": Counter(), "ais": ais}, "spaces do not match"),
@@ -161,6 +207,8 @@ class Trace(Memory):
         super().__init__()
         self.state_dim, self.output_dim, self.decay = hidden_size, 2 * hidden_size, decay
         self.write = nn.Linear(input_dim, hidden_size)
+        nn.init.eye_(self.write.weight)
+        self.output_dim += label == "wrong"
 
     def step(self, inputs, state):
         new = self.write(inputs).tanh()
@@ -172,6 +220,7 @@ def test_a_memory_of_ones_own_trains_and_survives_every_kind_of_file(algo, tmp_p
     options = {"memory": Trace, "lstm_kwargs": {"decay": 0.9, "label": "slow"}}
     model = small(algo, vec(Noise, 2), policy_kwargs=options)
     before = model.ais.generator.memory.write.weight.clone()
+    assert th.equal(before, th.eye(*before.shape))
     assert not th.equal(model.learn(64).ais.generator.memory.write.weight, before)
     for saved in (model, model.policy, model.ais):
         saved.save(tmp_path / "file.zip")
@@ -180,3 +229,5 @@ def test_a_memory_of_ones_own_trains_and_survives_every_kind_of_file(algo, tmp_p
         assert ais.generator.memory.decay == 0.9 and th.equal(ais.unroll(batch), model.ais.unroll(batch))
     with pytest.raises(ValueError, match="Trace has no option 'rate'"):
         small(algo, Noise(), policy_kwargs={"memory": Trace, "lstm_kwargs": {"rate": 1}})
+    with pytest.raises(ValueError, match="of its output_dim and state_dim"):
+        small(algo, Noise(), policy_kwargs={"memory": Trace, "lstm_kwargs": {"label": "wrong"}})

@@ -64,6 +64,8 @@ def test_a_model_stored_under_vec_normalize_plays_the_raw_env(folder):
     if folder.name == "format_1":
         with pytest.raises(ValueError, match=r"env=VecNormalize\.load"):
             Agent(alone)
+        with pytest.raises(ValueError, match="lacks the statistics"):
+            AISPPO("MlpLstmPolicy", env, ais=alone.ais)
     else:
         assert (env.step(Agent(alone).act(env.reset()))[1] == 70).all()
 
