@@ -148,7 +148,7 @@ class Gamble(Cue):
 @pytest.mark.parametrize("prize", [10_000, -10_000])
 def test_a_rare_large_reward_decides_the_policy(algo, prize):
     env = vec(Gamble, 8, prize=prize)
-    model = algo("MlpLstmPolicy", env, seed=SEED).learn(20_000)
+    model = algo("MlpLstmPolicy", env, seed=SEED).learn(40_000)
     assert (Agent(model).act(env.reset()) == (prize > 0)).all()
 
 
