@@ -257,13 +257,18 @@ class AIS(nn.Module):
         ipm: str = "kl",
         transition_share: float = 1.0,
         rng: np.random.Generator | None = None,
+        read_out: bool = False,
     ) -> dict[str, Term]:
-        """The terms of ``loss``, given z at the valid steps. ``rng`` draws the share of the transitions."""
+        """
+        The terms of ``loss``, given z at the valid steps. ``rng`` draws the share of the transitions.
+
+        :param read_out: Let termination train only its own output. Training z on it slows an agent under sparse reward.
+        """
         heads, terms = self.heads, {}
         inputs = th.cat([z, self.generator.actions.encode(batch.steps(batch.actions))], 1)
         if ais_lambda > 0:
             reward, termination = heads.outcome_losses(
-                inputs, *map(batch.steps, (batch.reward_targets, batch.terminated))
+                inputs, *map(batch.steps, (batch.reward_targets, batch.terminated)), read_out
             )
             terms = {"ais_reward_loss": Term(ais_lambda, reward), "ais_termination_loss": Term(ais_lambda, termination)}
         known = self._followed(batch) if self.slow_generator is None else batch.successors()

@@ -157,19 +157,16 @@ class AISHeads(nn.Module):
         self.z_dim, self.reward_per_action = z_dim, reward_per_action
         self.reward = _head(z_dim + code_dim, max(1, hidden_size // 2), 1 + code_dim if reward_per_action else 1)
         self.transition = _head(z_dim + code_dim, hidden_size, sum(self.widths)) if laws else nn.Sequential()
-        # On the reward head's hidden layer, which also sees every step. It starts at a chance of 2%.
-        self.termination = nn.Linear(max(1, hidden_size // 2), 1)
+        self.termination = nn.Linear(z_dim + code_dim, 1)  # It starts at a chance of 2%
         self.termination.weight.data.zero_()
         self.termination.bias.data.fill_(-4.0)
 
-    def _outcomes(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _outcomes(self, inputs: th.Tensor, read_out: bool = False) -> tuple[th.Tensor, th.Tensor]:
         """The standardised reward and the logit of termination, each (batch, 1)."""
-        first, activation, last = self.reward
-        hidden = activation(first(inputs))
-        reward = last(hidden)
+        reward = self.reward(inputs)
         if self.reward_per_action:
             reward = (reward * F.pad(inputs[:, self.z_dim :].detach(), (1, 0), value=1.0)).sum(1, keepdim=True)
-        return reward, self.termination(hidden)
+        return reward, self.termination(inputs.detach() if read_out else inputs)
 
     def _laws(self, inputs: th.Tensor) -> Any:
         if not self.laws:
@@ -195,10 +192,10 @@ class AISHeads(nn.Module):
                 self.trained[head] = 1
 
     def outcome_losses(
-        self, inputs: th.Tensor, rewards: th.Tensor, terminated: th.Tensor
+        self, inputs: th.Tensor, rewards: th.Tensor, terminated: th.Tensor, read_out: bool
     ) -> tuple[th.Tensor, th.Tensor]:
         """The squared error of the predicted reward, in units of a typical reward, and the log score of termination."""
-        reward, logit = self._outcomes(inputs)
+        reward, logit = self._outcomes(inputs, read_out)
         ending = F.binary_cross_entropy_with_logits(logit, terminated.float()[:, None])
         return reward_loss(reward, self.reward_standardiser(rewards[:, None])), ending
 

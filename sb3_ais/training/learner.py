@@ -75,7 +75,7 @@ class Learner:
         results = dict(self.objective(summary, batch)) if self.objective else {}
         if self.ais_coef and not ais.frozen:
             own = ais.loss_terms(
-                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self._randomness.rng
+                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self._randomness.rng, bool(results)
             )
             results |= {name: Term(self.ais_coef * term.weight, term.value) for name, term in own.items()}
         terms = {name: result for name, result in results.items() if isinstance(result, Term)}

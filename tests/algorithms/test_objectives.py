@@ -160,6 +160,12 @@ def test_the_termination_loss_counts_beside_the_rewards(algo):
     loss, logs = whole_loss(model)
     expected = -(math.log(0.1) + 3 * math.log(0.9)) / 4
     assert logs["ais_termination_loss"] == pytest.approx(expected, rel=1e-5)
+    model.policy.ais.heads.termination.weight.data.fill_(1)
+    (batch,) = model.rollout_buffer.minibatches(4, np.random.default_rng(0), model.device)
+    for read_out in (False, True):
+        z = model.ais.unroll(batch)
+        term = model.ais.loss_terms(batch, z, read_out=read_out)["ais_termination_loss"].value
+        assert (th.autograd.grad(term, z, allow_unused=True)[0] is None) == read_out
     assert loss.item() - without.item() == pytest.approx(3 * 0.25 * expected, rel=1e-4)
 
 
