@@ -267,9 +267,8 @@ class AIS(nn.Module):
         heads, terms = self.heads, {}
         inputs = th.cat([z, self.generator.actions.encode(batch.steps(batch.actions))], 1)
         if ais_lambda > 0:
-            reward, termination = heads.outcome_losses(
-                inputs, *map(batch.steps, (batch.reward_targets, batch.terminated)), read_out
-            )
+            rewards, ends = batch.steps(batch.reward_targets), batch.steps(batch.terminated)
+            reward, termination = heads.outcome_losses(inputs, rewards, ends, read_out)
             terms = {"ais_reward_loss": Term(ais_lambda, reward), "ais_termination_loss": Term(ais_lambda, termination)}
         known = self._followed(batch) if self.slow_generator is None else batch.successors()
         if ais_lambda < 1 and heads.laws and len(known):
