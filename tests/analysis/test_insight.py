@@ -14,7 +14,7 @@ from tests.toys import ACTION_SPACES, Counter, Cue, Noise, small, vec
 
 def test_predictions_are_in_the_envs_units():
     env = PreviousReward(gym.wrappers.TransformReward(Counter(), lambda reward: 70 * reward))
-    model = small(AISPPO, env, learning_rate=0.01).learn(480)
+    model = small(AISPPO, env, learning_rate=lambda left: 0.01 * left, transition_share=1).learn(800)
     seen = inspect(model, env.reset()[0])
     assert seen.reward[0] == pytest.approx(70, rel=0.05)
     assert (
