@@ -1,12 +1,15 @@
-"""How many threads torch should use."""
+"""How many threads a run may use, and how many of them torch gets."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch as th
 
 #: Up to this many parameters, and with no convolution, a second thread costs more than it saves.
 SMALL_MODEL = 2_000_000
+
+_taken_from_torch: ContextVar[int] = ContextVar("taken_from_torch", default=1)
 
 
 def is_small(networks: th.nn.Module) -> bool:
@@ -15,14 +18,22 @@ def is_small(networks: th.nn.Module) -> bool:
     return not convolutional and sum(parameter.numel() for parameter in networks.parameters()) <= SMALL_MODEL
 
 
+def allowed_threads() -> int:
+    """The user's limit, which is torch's: ``OMP_NUM_THREADS``, or ``th.set_num_threads``."""
+    return max(th.get_num_threads(), _taken_from_torch.get())
+
+
 @contextmanager
 def few_threads(small: bool) -> Iterator[None]:
     """Have torch use one thread if the networks are ``small``, and restore the caller's setting afterwards."""
     threads = th.get_num_threads() if small else 1
+    if threads == 1:
+        yield
+        return
+    token = _taken_from_torch.set(threads)
     try:
-        if threads > 1:
-            th.set_num_threads(1)
+        th.set_num_threads(1)
         yield
     finally:
-        if threads > 1:
-            th.set_num_threads(threads)
+        th.set_num_threads(threads)
+        _taken_from_torch.reset(token)
