@@ -83,7 +83,7 @@ class Leaf:
 
     def require_in_space(self, ids: th.Tensor) -> None:
         """Raise a ``ValueError`` that names an entry of a batch of categories which is out of range, if any is."""
-        if th.compiler.is_compiling():
+        if th.compiler.is_compiling() or not ids.is_cpu:  # Reading another device would hold it up
             return
         places = ids.reshape(len(ids), -1).numpy(force=True) - self.first
         for entry in ((places < 0) | (places >= self.counts)).any(0).nonzero()[0]:
@@ -178,6 +178,12 @@ class Layout:
             if (values := np.asarray(leaf.of(observation))).dtype.kind == "f":
                 require_finite(values, leaf.name, when)
 
+    def require_in_space(self, arrays: Arrays) -> None:
+        """Raise a ``ValueError`` that names an id in a batch that is out of range, if any is."""
+        for leaf in self.leaves:
+            if leaf.kind == "categorical":
+                leaf.require_in_space(th.tensor(np.array(leaf.of(self.join(arrays)), np.int64)).reshape(-1, leaf.size))
+
     def as_batch(self, observation: Any) -> tuple[Arrays, bool]:
         """
         Check what a user passed as one observation or a batch.
@@ -215,7 +221,7 @@ def fold_ids(ids: Any, top: Any) -> Any:
     """Let the ids above ``top`` share the categories, from the last one down and sparing 0. Takes a tensor too."""
     if isinstance(ids, th.Tensor):
         top = th.as_tensor(top, device=ids.device)
-        if not (th.compiler.is_compiling() or (ids > top).any()):
+        if ids.is_cpu and not (th.compiler.is_compiling() or (ids > top).any()):
             return ids
         return th.where(ids > top, top - (ids.long() - top - 1) % top, ids).to(ids.dtype)
     if not np.count_nonzero(ids > top):

@@ -12,7 +12,6 @@ from sb3_ais.algorithms.on_policy import AISAlgorithm
 from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.objectives.policy_gradient import Evaluation, Losses, actor_critic_losses
 
 #: The step size of each group of parameters, in the optimiser's order
 RATES = ("learning_rate", "critic_learning_rate", "ais_learning_rate")
@@ -126,5 +125,5 @@ class AISActorCritic(AISAlgorithm):
             buffer.compute_returns(action_values, bootstraps, self.gamma, trace)
             buffer.advantages[:] = (1 - trace) * action_values + trace * buffer.returns - buffer.values
 
-    def _losses(self, batch: Evaluation) -> Losses:
-        return actor_critic_losses(batch, self.monte_carlo)
+    def _loss_options(self) -> dict[str, Any]:
+        return {"critic": not self.monte_carlo, "stop_gradient": self.stop_gradient}

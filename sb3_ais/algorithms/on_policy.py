@@ -2,7 +2,6 @@
 
 import inspect
 import io
-import math
 import os
 from abc import abstractmethod
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_ais import backends
 from sb3_ais.algorithms import settings, storage
 from sb3_ais.data.rollout import Rollout
-from sb3_ais.data.sequences import Sequences
+from sb3_ais.data.sequences import Sequences, as_array
 from sb3_ais.envs.masks import masks_of_evaluation
 from sb3_ais.envs.minigrid import find_id_counts, wrap_if_raw
 from sb3_ais.layout import Layout, require_finite
@@ -35,14 +35,13 @@ from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.networks.overrides import check_overrides, overrides
 from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term
-from sb3_ais.objectives.policy_gradient import Evaluation, Losses, approximate_kl, standardised
+from sb3_ais.objectives.policy_gradient import PolicyGradient
 from sb3_ais.threads import few_threads
 from sb3_ais.training.callback_locals import WithRolloutLocals
 from sb3_ais.training.collector import Collector
 from sb3_ais.training.learner import Learner
 from sb3_ais.training.randomness import Randomness
 from sb3_ais.training.return_scale import ReturnScale
-from sb3_ais.training.scoring import Scorer
 
 #: What ``learn()`` runs when it is given no budget
 DEFAULT_TIMESTEPS = 200_000
@@ -67,7 +66,6 @@ class AISAlgorithm(OnPolicyAlgorithm):
     rollout_buffer: Rollout  # type: ignore[assignment]
     n_epochs = 1
     target_kl: float | None = None
-    stop_gradient = False
     _collector: Collector | None = None
 
     # Set by the constructor, and converted by ``_check_settings``
@@ -115,8 +113,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
         """Fill the buffer's returns and advantages. See ``Rollout.compute_returns``."""
 
     @abstractmethod
-    def _losses(self, batch: Evaluation) -> Losses:
-        """The actor's loss and the critic's."""
+    def _loss_options(self) -> dict[str, Any]:
+        """The arguments of ``PolicyGradient`` that make it this algorithm's."""
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -140,7 +138,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
         options = (
             self.policy_kwargs | self._policy_options | {"use_sde": self.use_sde, "action_values": self.action_values}
         )
-        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
+        with few_threads(True):  # Orthogonal weights depend on the threads
+            self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
         backends.select(self.policy.to(self.device), self.backend)
         if self.freeze_ais:
             self.policy.ais.requires_grad_(False)
@@ -226,10 +225,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
         """Fill the buffer, targets included. Return False if a callback stopped the training."""
         if self._collector is None or self._collector.env is not env:
             self._collector = Collector(self, env)
-        scorer = Scorer(self.policy, rollout_buffer)
-        if not self._collector.collect(rollout_buffer, callback, scorer.add_step):
+        if not self._collector.collect(rollout_buffer, callback):
             return False
-        scorer.bootstrap()
         rollout_buffer.fill_targets = partial(self._rescale_and_fill, rollout_buffer, self._return_scale)
         rollout_buffer.fill_targets()
         rollout_buffer.full = True
@@ -255,37 +252,22 @@ class AISAlgorithm(OnPolicyAlgorithm):
     def _update_schedules(self) -> None:
         self._update_learning_rate(self.policy.optimizer)
 
-    def objective(self, summary: Summary, batch: Sequences) -> dict[str, Term | float]:
+    def _policy_gradient(self) -> PolicyGradient:
+        scale, returns = self.policy.value_scale.item(), self._return_scale
+        least_spread = LEAST_SPREAD * scale * max(self._advantage_scale.lasting, 1e-6)
+        weights = self.vf_coef, self.ent_coef, self.barrier_coef
+        units = scale * returns.present / returns.lasting, least_spread if self.normalize_advantage else None
+        return PolicyGradient(self.policy, *weights, *units, **self._loss_options())
+
+    def objective(self, summary: Summary, batch: Sequences) -> dict[str, Term | th.Tensor | float]:
         """The terms of the loss on a minibatch of the rollout, apart from the AIS's. A subclass may add its own."""
-        policy, (z, critic) = self.policy, summary
-        if self.stop_gradient:
-            z, critic = z.detach(), critic.detach() if policy.critic_layout == "trains" else critic
-        actions, old, scale = batch.steps(batch.actions), batch.steps(batch.extras), policy.value_scale.item()
-        score, (values, action_values) = (
-            policy.score(z, actions, batch.steps(batch.action_masks)),
-            policy.appraise(critic, actions),
-        )
-        advantages, unit = old["advantages"], scale * self._return_scale.present / self._return_scale.lasting
-        if self.normalize_advantage:
-            advantages = standardised(advantages, LEAST_SPREAD * scale * max(self._advantage_scale.lasting, 1e-6))
-        new = values / unit, action_values / unit if self.action_values else values
-        seen = Evaluation(
-            score.log_prob, *new, old["log_probs"], old["values"] / unit, old["returns"] / unit, advantages, unit
-        )
-        losses = self._losses(seen)
-        return {
-            "policy_gradient_loss": Term(1.0, losses.actor),
-            "value_loss": Term(self.vf_coef, losses.critic, unit**2),
-            "entropy_loss": Term(self.ent_coef, -score.entropy.mean()),
-            **({"barrier_loss": Term(self.barrier_coef, score.barrier())} if self.barrier_coef else {}),
-            "approx_kl": approximate_kl(seen),
-            **losses.logs,
-        }
+        return self._policy_gradient()(summary, batch)
 
     def make_learner(self) -> Learner:
         """A learner with the present settings."""
         names = "ais_coef", "ais_lambda", "ipm", "transition_share", "max_grad_norm", "backend", "randomness"
-        return Learner(self.policy, self.objective, **{name: getattr(self, name) for name in names})
+        objective = self.objective if overrides(self, "objective") else self._policy_gradient()
+        return Learner(self.policy, objective, **{name: getattr(self, name) for name in names})
 
     def train(self) -> None:
         """Update the networks from the rollout in the buffer."""
@@ -298,8 +280,9 @@ class AISAlgorithm(OnPolicyAlgorithm):
         batches = (
             batch for _ in range(self.n_epochs) for batch in buffer.minibatches(self.batch_size, rng, self.device)
         )
-        limit = math.inf if self.target_kl is None else 1.5 * self.target_kl
-        self._record(self.make_learner().train(batches, lambda logs: logs.get("approx_kl", 0) > limit, observe=False))
+        limit = self.target_kl
+        stop = None if limit is None else lambda logs: logs.get("approx_kl", 0) > 1.5 * limit
+        self._record(self.make_learner().train(batches, stop, observe=False))
 
     def _record(self, history: list[dict[str, float]]) -> None:
         """Log an update as SB3 does: means, but the last epoch's ``approx_kl`` and the last ``loss``."""
@@ -329,6 +312,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         include: Iterable[str] | None = None,
     ) -> None:
         """Save as SB3 does. If that fails or is interrupted, a file that was already at ``path`` stays whole."""
+        self._last_state = as_array(self._last_state)
         storage.save(self, path, exclude, include)
 
     def set_parameters(self, load_path_or_dict: Any, *args: Any, **kwargs: Any) -> None:

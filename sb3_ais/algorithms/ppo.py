@@ -12,7 +12,6 @@ from sb3_ais.algorithms.on_policy import AISAlgorithm
 from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.objectives.policy_gradient import Evaluation, Losses, ppo_losses
 
 
 class AISPPO(AISAlgorithm):
@@ -116,6 +115,6 @@ class AISPPO(AISAlgorithm):
         buffer.compute_returns(buffer.values, bootstraps, self.gamma, self.gae_lambda)
         buffer.advantages[:] = buffer.returns - buffer.values
 
-    def _losses(self, batch: Evaluation) -> Losses:
+    def _loss_options(self) -> dict[str, Any]:
         left = self._current_progress_remaining
-        return ppo_losses(batch, self.clip_range(left), self.clip_range_vf and self.clip_range_vf(left))
+        return {"clip_range": self.clip_range(left), "clip_range_vf": self.clip_range_vf and self.clip_range_vf(left)}

@@ -1,49 +1,119 @@
-"""Acting and descending in plain torch: for any policy and any device, and the twin of every other backend."""
+"""
+Acting and learning in plain torch: for any policy and any device, and the twin of every other backend.
 
-import math
+The state stays on the device from step to step, and an update reads nothing back until it is over.
+"""
+
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch as th
 
+from sb3_ais.data.sequences import Sequences
 from sb3_ais.layout import Arrays
+from sb3_ais.networks.memory import erase
 from sb3_ais.networks.policies import AISPolicy
 
-#: The actions, what the actor and the critic knew, and the next state
-Step: TypeAlias = tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]
-#: Takes observations, states and any action masks
-Actor: TypeAlias = Callable[[Arrays, np.ndarray, np.ndarray | None], Step]
-#: Takes a gradient step on a loss
-Descent: TypeAlias = Callable[[th.Tensor], None]
+#: Gives the parameters their gradients on a batch, and returns the logs: numbers, or tensors that hold one
+Gradient: TypeAlias = Callable[[Sequences], dict[str, Any]]
+
+
+class Actor:
+    """
+    ``policy.decide`` on arrays. A state is an array or a tensor, and the one that comes back is the backend's choice.
+
+    :param policy: The policy
+    :param generator: The source of the actions' noise
+    """
+
+    def __init__(self, policy: AISPolicy, generator: th.Generator | None = None):
+        self.policy, self.generator, self.pending = policy, generator, list[Any]()
+
+    def _tensors(self, *arrays: Any) -> list[Any]:
+        return [None if array is None else th.as_tensor(array, device=self.policy.device) for array in arrays]
+
+    @th.inference_mode()
+    def act(
+        self, arrays: Arrays, state: Any, starts: np.ndarray, masks: np.ndarray | None, choices: Any = None
+    ) -> tuple[np.ndarray, Any]:
+        """Take a step, with these ``choices`` if any. Return the choices and the next state."""
+        policy = self.policy
+        if not policy.value_scale.is_cpu:  # Where the encoder cannot look
+            policy.layout.require_in_space(arrays)
+        state, erased, allowed, choices = self._tensors(state, starts, None if masks is None else masks.copy(), choices)
+        state = erase(state, erased) if starts.any() else state
+        choices, summary, state = policy.decide(
+            policy.ais.tensors(arrays), state, allowed, False, self.generator, choices
+        )
+        self.pending.append((*summary, choices, allowed))
+        return choices.cpu().numpy().copy(), state
+
+    @th.inference_mode()
+    def estimates(self) -> np.ndarray:
+        """The log-probabilities, V and Q of the steps since the last call, (3, steps, n_envs)."""
+        *parts, masks = zip(*self.pending, strict=True)
+        z, critic, choices = map(th.cat, parts)
+        given = next((mask for mask in masks if mask is not None), None)
+        allowed = None if given is None else th.cat([th.ones_like(given) if mask is None else mask for mask in masks])
+        results = self.policy.score(z, choices, allowed).log_prob, *self.policy.appraise(critic, choices)
+        self.pending = []
+        return th.stack(results).view(3, len(masks), -1).cpu().numpy()
+
+    @th.inference_mode()
+    def values(self, arrays: Arrays, state: Any) -> np.ndarray:
+        """V after one more observation each."""
+        summary, _ = self.policy.step(self.policy.ais.tensors(arrays), *self._tensors(state))
+        return self.policy.appraise(summary.critic)[0].cpu().numpy()
+
+
+def require_finite_gradient(finite: Any) -> None:
+    if not finite:
+        raise ValueError("The gradient is NaN or infinite, so it was dropped: lower the learning rate.")
+
+
+class Descent:
+    """
+    Steps of an optimiser, each group's gradient clipped on its own. ``finish`` tells if one was not finite.
+
+    :param optimizer: The optimiser
+    :param max_norm: Largest norm of a group's gradient
+    """
+
+    def __init__(self, optimizer: th.optim.Optimizer, max_norm: float):
+        self.optimizer, self.max_norm = optimizer, max_norm
+        self.finite: Any = True
+
+    def step(self) -> None:
+        groups = [[part for part in group["params"] if part.grad is not None] for group in self.optimizer.param_groups]
+        for group in filter(None, groups):
+            self.finite &= th.nn.utils.clip_grad_norm_(group, self.max_norm).isfinite()
+        dropped = th.as_tensor(self.finite).logical_not()
+        for parameter in (parameter for group in groups for parameter in group):
+            parameter.grad.masked_fill_(dropped, 0.0)
+        self.optimizer.step()
+
+    def finish(self) -> None:
+        require_finite_gradient(self.finite)
 
 
 def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Generator) -> Actor:
-    """``policy.decide`` from arrays to arrays, with noise from either source. Build one per rollout."""
-
-    @th.inference_mode()
-    def act(arrays: Arrays, state: np.ndarray, masks: np.ndarray | None) -> Step:
-        device = policy.device
-        inputs = th.as_tensor(state, device=device), None if masks is None else th.as_tensor(masks, device=device)
-        actions, summary, after = policy.decide(policy.ais.tensors(arrays), *inputs, generator=generator)
-        return actions.cpu().numpy(), tuple(part.cpu().numpy() for part in summary), after.cpu().numpy()
-
-    return act
+    """An actor for one rollout, with noise from either source."""
+    return Actor(policy, generator)
 
 
-def require_finite_norm(norm: float) -> None:
-    if not math.isfinite(norm):
-        raise ValueError("The gradient is NaN or infinite, so the weights were left alone: lower the learning rate.")
+def make_gradient(learner: Any) -> Gradient:
+    """The gradient of a ``Learner``'s loss, for one update."""
+
+    def compute(batch: Sequences) -> dict[str, Any]:
+        loss, logs = learner.loss(batch)
+        learner.policy.optimizer.zero_grad()
+        loss.backward()
+        return logs
+
+    return compute
 
 
 def make_descent(optimizer: th.optim.Optimizer, max_norm: float) -> Descent:
-    """Steps of an optimiser, each group's gradient clipped to ``max_norm`` on its own. Build one per update."""
-
-    def descend(loss: th.Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward()
-        for group in optimizer.param_groups:
-            require_finite_norm(float(th.nn.utils.clip_grad_norm_(group["params"], max_norm)))
-        optimizer.step()
-
-    return descend
+    """The steps of one update."""
+    return Descent(optimizer, max_norm)

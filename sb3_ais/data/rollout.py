@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch as th
 
 from sb3_ais._jit import njit
 from sb3_ais.data.endings import Endings
-from sb3_ais.data.sequences import Sequences
+from sb3_ais.data.sequences import Sequences, as_array
 from sb3_ais.layout import Arrays, Layout
 
 
@@ -113,10 +114,10 @@ class Rollout:
             slot[...] = values.reshape(slot.shape)
         return stored
 
-    def store_state(self, step: int, state: np.ndarray) -> None:
+    def store_state(self, step: int, state: Any) -> None:
         """Store the state before ``step``, if a sequence starts there."""
         if step % self.bptt_steps == 0:
-            self.states[step // self.bptt_steps] = state
+            self.states[step // self.bptt_steps] = as_array(state)
 
     def store_field(self, name: str, step: int, values: np.ndarray) -> None:
         if name not in self.fields:
@@ -135,7 +136,7 @@ class Rollout:
 
     def take(self, array: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Pick rows of a per-step array."""
-        return array.reshape(-1, *array.shape[2:]).take(rows, axis=0)
+        return array.take(rows) if array.ndim == 2 else array.reshape(-1, *array.shape[2:]).take(rows, axis=0)
 
     def observations_at(self, rows: np.ndarray) -> Arrays:
         return {key: self.take(store, rows) for key, store in self._observations.items()}
@@ -180,34 +181,35 @@ class Rollout:
         """
         going_on = ~self.dones[-1]
         if last_values is not None:
-            values = last_values.numpy(force=True) if hasattr(last_values, "numpy") else np.asarray(last_values)
+            values = np.asarray(as_array(last_values))
             self.bootstraps[-1, going_on] = values.ravel()[going_on]
         if dones is not None:
             self.bootstraps[-1, going_on & np.asarray(dones, bool)] = 0
         self.fill_targets()
 
-    def sequences(self, rows: np.ndarray, device: th.device, **others: np.ndarray | None) -> Sequences:
-        """Serve rows, (time, batch), with the estimates as extras. ``others`` are further fields of ``Sequences``."""
-        flat = rows.ravel()
-
-        def tensor(array: np.ndarray) -> th.Tensor:
-            return th.as_tensor(array.reshape(rows.shape + array.shape[1:]), device=device)
+    def sequences(self, rows: np.ndarray, device: th.device, state: Any = None, valid: Any = None) -> Sequences:
+        """Serve rows, (time, batch), with the estimates as extras. The other two are arrays for ``Sequences``."""
+        tensor: Any = th.from_numpy if device.type == "cpu" else partial(th.as_tensor, device=device)
 
         def pick(array: np.ndarray) -> th.Tensor:
-            return th.as_tensor(self.take(array, rows), device=device)
+            return tensor(self.take(array, rows))
 
+        following = self.next_observations_at(rows.ravel())
         return Sequences(
             self.layout.join({key: pick(store) for key, store in self._observations.items()}),
             pick(self.choices),
             pick(self.rewards),
-            self.layout.join({key: tensor(array) for key, array in self.next_observations_at(flat).items()}),
-            terminated=tensor(self.take(self.dones, flat) & ~self.take(self.truncated, flat)),
+            self.layout.join(
+                {key: tensor(part.reshape(rows.shape + part.shape[1:])) for key, part in following.items()}
+            ),
+            terminated=tensor(self.dones.take(rows) & ~self.truncated.take(rows)),
             starts=pick(self.episode_starts),
+            valid=None if valid is None else th.from_numpy(valid),
             followed=pick(self.followed),
             reward_targets=pick(self.reward_targets),
             action_masks=pick(self.fields["action_masks"]) if "action_masks" in self.fields else None,
+            state=None if state is None else tensor(state),
             extras={name: pick(getattr(self, name)) for name in ("log_probs", "values", "returns", "advantages")},
-            **{name: th.as_tensor(array, device=device) for name, array in others.items() if array is not None},
         )
 
     def n_minibatches(self, batch_size: int) -> int:
@@ -215,9 +217,12 @@ class Rollout:
         return min(len(self.states) * self.n_envs, math.ceil(self.buffer_size * self.n_envs / batch_size))
 
     def minibatches(self, batch_size: int, rng: np.random.Generator, device: th.device) -> Iterator[Sequences]:
-        """Shuffle the sequences and deal them out. A short one is padded with its last step."""
+        """Shuffle the sequences and deal them out. A short one is padded with its last step. Shapes are not by chance."""
         states = self.states.reshape(-1, self.states.shape[2])
-        for sequences in np.array_split(rng.permutation(len(states)), self.n_minibatches(batch_size)):
+        order, count = rng.permutation(len(states)), self.n_minibatches(batch_size)
+        if self.buffer_size % self.bptt_steps:  # Each minibatch gets its share of the short ones
+            order = order[np.argsort(order >= len(states) - self.n_envs, kind="stable")]
+        for sequences in (order[first::count] for first in range(count)):
             chunk, env = np.divmod(sequences, self.n_envs)
             length = min(self.bptt_steps, self.buffer_size - chunk.min() * self.bptt_steps)
             steps = chunk * self.bptt_steps + np.arange(length)[:, None]

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch as th
+
+
+def as_array(value: Any) -> np.ndarray:
+    """An array as it is, or a tensor from any device."""
+    return value.numpy(force=True) if isinstance(value, th.Tensor) else value
 
 
 def each(function: Any, value: Any) -> Any:
@@ -23,7 +29,7 @@ class Sequences:
     :param terminated: Whether the step ended its episode for good; by default none did
     :param starts: Whether an episode begins with the step; by default none does, apart from the first by its ``state``
     :param valid: False for padding, which no loss counts but which must hold legal values; by default
-        there is none
+        there is none. It may stay on the CPU, which saves waiting for another device.
     :param followed: Whether the next observation is known; by default it is
     :param reward_targets: The env's own rewards, which the AIS predicts; by default ``rewards``
     :param action_masks: True for each action that was allowed
@@ -59,7 +65,7 @@ class Sequences:
                 setattr(self, name, th.zeros_like(self.rewards, dtype=th.bool))
         if self.reward_targets is None:
             self.reward_targets = self.rewards
-        self._rows = None if self.valid is None else self.valid.flatten().nonzero()[:, 0]
+        self._rows = None if self.valid is None else self.valid.flatten().nonzero()[:, 0].to(self.rewards.device)
         if self._rows is not None and not len(self._rows):
             raise ValueError("valid is False everywhere: a batch needs at least one step.")
 
@@ -75,9 +81,16 @@ class Sequences:
         """Drop the padding from (time * batch, ...) tensors."""
         return value if self._rows is None else each(lambda part: part[self._rows], value)
 
-    def successors(self) -> th.Tensor:
-        """The pairs of rows, as ``steps`` lays them out, of which the second is the next step of the same episode."""
-        valid = th.ones_like(self.starts, dtype=th.bool) if self.valid is None else self.valid.bool()
-        rows = valid.flatten().cumsum(0).view_as(valid) - 1
-        goes_on = valid[:-1] & valid[1:] & ~self.starts[1:].bool()
-        return th.stack([rows[:-1][goes_on], rows[1:][goes_on]], 1)
+    def has_successor(self) -> th.Tensor:
+        """Whether the batch holds the next step of the same episode, (time, batch)."""
+        goes_on = (
+            ~self.starts.bool()
+            if self.valid is None
+            else ~self.starts.bool() & self.valid.to(self.starts.device).bool()
+        )
+        return th.cat([goes_on[1:], th.zeros_like(goes_on[:1])])
+
+    def needs_gradient(self) -> bool:
+        """Whether autograd follows one of the tensors."""
+        parts = (value.values() if isinstance(value, dict) else (value,) for value in vars(self).values())
+        return any(part is not None and part.requires_grad for some in parts for part in some)

@@ -20,7 +20,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_ais._jit import COMPILING
+from sb3_ais._jit import compiling
 
 #: Code from anywhere else is the user's.
 LIBRARIES = ("gymnasium.", "minigrid.", "rl_zoo3.", "sb3_ais.", "stable_baselines3.")
@@ -112,7 +112,7 @@ class Batch(ABC):
     def can_take(cls, envs: list[gym.Env]) -> bool:
         """Whether a batch would now do all that stepping each env does."""
         return (
-            COMPILING
+            compiling()
             and len({id(env.unwrapped) for env in envs}) == len(envs)
             and all(cls.obstacle(env) is None and cls.is_ready(env) for env in envs)
             and not any(_is_patched(*method) for method in cls.shared_methods)

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +48,15 @@ class Prediction(NamedTuple):
     termination: th.Tensor | None
     next_observation: Any
     next_z: dict[str, th.Tensor] | None
+
+
+def sample_of_steps(count: int, share: float, rng: np.random.Generator | None) -> np.ndarray:
+    """Those on which the transition loss is measured. Every step has a transition, so a sample will do."""
+    return (
+        (rng or np.random.default_rng()).permutation(count)[: math.ceil(share * count)]
+        if share < 1
+        else np.arange(count)
+    )
 
 
 class AIS(nn.Module):
@@ -221,6 +231,8 @@ class AIS(nn.Module):
                 each(lambda part: part.numpy(force=True), batch.all_rows(getattr(batch, name)))
             )
             self.layout.require_finite(self.layout.join(arrays), f"in {name}")
+            if name == "observations":
+                self.layout.require_in_space(arrays)
         for name in ("rewards", "reward_targets"):
             require_finite(getattr(batch, name).numpy(force=True), "reward", f"in {name}")
         self.generator.actions.check(batch.actions.flatten(0, 1).numpy(force=True))
@@ -233,8 +245,11 @@ class AIS(nn.Module):
         rewards = []
         for batch in batches:
             rewards.append(batch.steps(batch.reward_targets))
-            if self.slow_generator is None and self.heads.keeps_statistics and len(rows := self._followed(batch)):
-                self.heads.observe(self._next_observations(batch, rows))
+            if self.slow_generator is None and self.heads.keeps_statistics:
+                following = batch.steps(batch.next_observations)
+                known = th.ones(1, dtype=th.bool) if batch.followed is None else batch.steps(batch.followed).bool()
+                if known.any():
+                    self.heads.observe(following if known.all() else each(itemgetter(known), following))
         self.heads.reward_standardiser.update(th.cat(rewards))
         self.heads.settle()
         if self.slow_generator is not None:
@@ -242,12 +257,11 @@ class AIS(nn.Module):
             for slow, present in zip(self.slow_generator.buffers(), self.generator.buffers(), strict=True):
                 slow.copy_(present)
 
-    def _followed(self, batch: Sequences) -> th.Tensor:
-        known = th.ones_like(batch.starts) if batch.followed is None else batch.followed
-        return batch.steps(known).nonzero()[:, 0]
-
-    def _next_observations(self, batch: Sequences, rows: th.Tensor) -> Any:
-        return each(lambda part: part.index_select(0, rows), batch.steps(batch.next_observations))
+    def loss_weights(self, ais_lambda: float) -> dict[str, float]:
+        """The weight of each term of ``loss`` that has any."""
+        weights = dict.fromkeys(("ais_reward_loss", "ais_termination_loss"), ais_lambda)
+        weights["ais_transition_loss"] = 1 - ais_lambda if self.heads.laws else 0.0
+        return {name: weight for name, weight in weights.items() if weight}
 
     def loss_terms(
         self,
@@ -264,27 +278,28 @@ class AIS(nn.Module):
 
         :param read_out: Let termination train only its own output. Training z on it slows an agent under sparse reward.
         """
-        heads, terms = self.heads, {}
+        heads, weights, values = self.heads, self.loss_weights(ais_lambda), []
         inputs = th.cat([z, self.generator.actions.encode(batch.steps(batch.actions))], 1)
-        if ais_lambda > 0:
-            rewards, ends = batch.steps(batch.reward_targets), batch.steps(batch.terminated)
-            reward, termination = heads.outcome_losses(inputs, rewards, ends, read_out)
-            terms = {"ais_reward_loss": Term(ais_lambda, reward), "ais_termination_loss": Term(ais_lambda, termination)}
-        known = self._followed(batch) if self.slow_generator is None else batch.successors()
-        if ais_lambda < 1 and heads.laws and len(known):
-            # Every step has a transition, so a sample will do. Rewards can be rare, and all are used.
-            if transition_share < 1:
-                order = (rng or np.random.default_rng()).permutation(len(known))
-                known = known[order[: math.ceil(transition_share * len(known))]]
-            if self.slow_generator is None:
-                following = self._next_observations(batch, known)
-            else:
-                known, after = known.unbind(1)
+        if "ais_reward_loss" in weights:  # Rewards can be rare, so all steps are used
+            values += heads.outcome_losses(
+                inputs, batch.steps(batch.reward_targets), batch.steps(batch.terminated), read_out
+            )
+        if "ais_transition_loss" in weights:
+            following, known = (
+                batch.next_observations,
+                th.ones_like(batch.starts) if batch.followed is None else batch.followed,
+            )
+            if self.slow_generator is not None:
                 with th.no_grad():
-                    following = batch.valid_rows(self.unroll(batch, slow=True))[after]
-            loss = heads.transition_loss(ipm, inputs.index_select(0, known), following)
-            terms["ais_transition_loss"] = Term(1 - ais_lambda, loss)
-        return terms
+                    following = self.unroll(batch, slow=True).unflatten(0, known.shape).roll(-1, 0)
+                known = batch.has_successor()
+            rows = th.as_tensor(sample_of_steps(len(z), transition_share, rng), device=z.device)
+            some = (
+                each(lambda part: part.index_select(0, rows), value)
+                for value in (inputs, *map(batch.steps, (following, known)))
+            )
+            values.append(heads.transition_loss(ipm, *some))
+        return {name: Term(weight, value) for (name, weight), value in zip(weights.items(), values, strict=True)}
 
     def loss(self, batch: Sequences, ais_lambda: float = 0.5, ipm: str = "kl") -> th.Tensor:
         """
@@ -301,7 +316,7 @@ class AIS(nn.Module):
             self.observe([batch])
         terms = self.loss_terms(batch, batch.valid_rows(self.unroll(batch)), ais_lambda, ipm)
         if th.is_grad_enabled():
-            self.heads.note_training(terms)
+            self.heads.note_training({name for name, term in terms.items() if term.value})
         return total(terms) if terms else th.zeros((), requires_grad=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:

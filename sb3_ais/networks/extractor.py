@@ -12,10 +12,10 @@ from torch.nn import functional as F
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.legendre import LegendreMemory
-from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory, erase
+from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory, MinGRUMemory, erase
 from sb3_ais.networks.migration import upgrade_weights
 
-MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "legendre": LegendreMemory}
+MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "mingru": MinGRUMemory, "legendre": LegendreMemory}
 #: A one-hot action is one input beside a hundred features. At their size the memory would hardly learn to use it.
 ACTION_GAIN = 5.0
 #: Added to the variance of the memory's output before that is normalised

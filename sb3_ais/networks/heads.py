@@ -16,6 +16,8 @@ from sb3_ais.objectives.scores import categorical_score, mixture_score, reward_l
 
 #: The narrowest Gaussian, in deviations of the data. It keeps the log score, and its gradient, bounded.
 MIN_STD = 0.1
+#: Added to the head's output for a width, so that a Gaussian starts about as wide as the data
+WIDTH_SHIFT = 0.3
 #: Images are predicted after averaging down to at most this many cells a side.
 IMAGE_SIDE = 8
 #: Gaussians per entry. Arrays of more than ``MAX_MIXTURE_ENTRIES`` get one, or the head would outweigh the agent.
@@ -26,12 +28,17 @@ class Law(nn.Module, ABC):
     """The predicted law of one array of the observation. Entries are independent, given z and the action."""
 
     leaf: Leaf
-    #: Number of parameters of the law
+    #: Number of entries that it predicts, and of its parameters
+    size: int
     width: int
 
     @abstractmethod
-    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
-        """The mean score over the batch and the entries."""
+    def targets(self, outcome: th.Tensor) -> th.Tensor:
+        """The entries as they are predicted, (batch, size). 0 is always a possible one."""
+
+    @abstractmethod
+    def score(self, ipm: str, parameters: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        """Each row's mean score over the entries."""
 
     @abstractmethod
     def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
@@ -53,7 +60,7 @@ class CategoricalLaw(Law):
         counts = leaf.counts[: leaf.n_changing]
         order = counts.argsort(kind="stable")
         self.sizes, self.repeats = (part.tolist() for part in np.unique(counts, return_counts=True))
-        self.width = int(counts.sum())
+        self.size, self.width = len(counts), int(counts.sum())
         self.register_buffer("order", th.as_tensor(order), persistent=False)
         self.register_buffer("first", th.as_tensor(leaf.first[order]), persistent=False)
 
@@ -62,11 +69,13 @@ class CategoricalLaw(Law):
         parts = parameters.split([size * n for size, n in zip(self.sizes, self.repeats, strict=True)], 1)
         return [part.unflatten(1, (size, -1)) for part, size in zip(parts, self.sizes, strict=True)]
 
-    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
-        outcome = outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first
-        targets = outcome.split(self.repeats, 1)
-        scores = [categorical_score(ipm, *group) for group in zip(self._groups(parameters), targets, strict=True)]
-        return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean()
+    def targets(self, outcome: th.Tensor) -> th.Tensor:
+        return outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first
+
+    def score(self, ipm: str, parameters: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        groups = zip(self._groups(parameters), targets.split(self.repeats, 1), strict=True)
+        scores = [categorical_score(ipm, *group) for group in groups]
+        return (scores[0] if len(scores) == 1 else th.cat(scores, 1)).mean(1)
 
     def describe(self, parameters: th.Tensor) -> dict[str, th.Tensor]:
         groups = [
@@ -99,13 +108,16 @@ class MixtureLaw(Law):
 
     def _mixture(self, parameters: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         logits, mean, width = parameters.unflatten(1, (3, self.components, -1)).unbind(1)
-        return logits, mean + self.spread, MIN_STD + F.softplus(width + 0.3)
+        return logits, mean + self.spread, MIN_STD + F.softplus(width + WIDTH_SHIFT)
 
     def observe(self, outcome: th.Tensor) -> None:
         self.standardiser.update(self._target(outcome))
 
-    def score(self, ipm: str, parameters: th.Tensor, outcome: th.Tensor) -> th.Tensor:
-        score = mixture_score(ipm, *self._mixture(parameters), self.standardiser(self._target(outcome))).mean()
+    def targets(self, outcome: th.Tensor) -> th.Tensor:
+        return self.standardiser(self._target(outcome))
+
+    def score(self, ipm: str, parameters: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        score = mixture_score(ipm, *self._mixture(parameters), targets).mean(1)
         # Measured from the best possible log score, so that every transition loss is 0 for a perfect prediction.
         return score - math.log(MIN_STD * math.sqrt(2 * math.pi)) if ipm == "kl" else score
 
@@ -199,10 +211,13 @@ class AISHeads(nn.Module):
         ending = F.binary_cross_entropy_with_logits(logit, terminated.float()[:, None])
         return reward_loss(reward, self.reward_standardiser(rewards[:, None])), ending
 
-    def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any) -> th.Tensor:
-        """The mean score per entry, with equal weight for each array of the observation."""
-        scores = [law.score(ipm, parameters, law.leaf.of(next_observation)) for law, parameters in self._laws(inputs)]
-        return scores[0] if len(scores) == 1 else th.stack(scores).mean()
+    def transition_loss(self, ipm: str, inputs: th.Tensor, next_observation: Any, known: th.Tensor) -> th.Tensor:
+        """The mean score per entry over the ``known`` rows, with equal weight for each array of the observation."""
+        unknown, scores = known.logical_not(), []
+        for law, parameters in self._laws(inputs):
+            targets = law.targets(law.leaf.of(next_observation)).masked_fill(unknown[:, None], 0)
+            scores.append(law.score(ipm, parameters, targets))
+        return sum(scores).masked_fill(unknown, 0).sum() / (len(scores) * known.count_nonzero().clamp(min=1))  # type: ignore[attr-defined]
 
     def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[Key, dict[str, th.Tensor]]]:
         """The expected reward, the chance of termination, and the law of each next array, in the env's units."""

@@ -1,4 +1,4 @@
-"""What a memory is, and the two gated ones."""
+"""What a memory is, and the gated ones."""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -55,7 +55,7 @@ class Memory(nn.Module, ABC):
 
 class LSTMLayer(Memory):
     """
-    The state is h beside c. The weights of the inputs and of h are one matrix, as the CPU kernel reads it.
+    The state is h beside c. The weights of the inputs and of h are one matrix.
 
     :param keep: For each unit, the initial logit of keeping its state
     """
@@ -92,7 +92,7 @@ class GRULayer(Memory):
 
     def __init__(self, input_dim: int, width: int, bias: bool, keep: th.Tensor):
         super().__init__()
-        self.output_dim = self.state_dim = width
+        self.input_dim, self.output_dim, self.state_dim = input_dim, width, width
         self.cell = nn.GRUCell(input_dim, width, bias)
         if bias:
             self.cell.bias_ih.data[width : 2 * width] = keep
@@ -112,6 +112,30 @@ class GRULayer(Memory):
         return h, h
 
 
+class MinGRULayer(Memory):
+    """
+    A GRU whose gates see only the inputs (Feng et al., "Were RNNs All We Needed?", 2024), with a bounded candidate.
+
+    The state is h. The arguments are those of ``LSTMLayer``.
+    """
+
+    bias: th.Tensor
+
+    def __init__(self, input_dim: int, width: int, bias: bool, keep: th.Tensor):
+        super().__init__()
+        self.input_dim, self.output_dim, self.state_dim = input_dim, width, width
+        self.weight = nn.Parameter(th.empty(input_dim, 2 * width).uniform_(-(width**-0.5), width**-0.5))
+        if bias:  # Of the gate and the candidate
+            self.bias = nn.Parameter(th.cat([keep, th.zeros(width)]))
+        else:
+            self.register_buffer("bias", th.zeros(2 * width), persistent=False)
+
+    def step(self, inputs: th.Tensor, state: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        keep, candidate = th.addmm(self.bias, inputs, self.weight).chunk(2, 1)
+        state = candidate.tanh().lerp(state, keep.sigmoid())
+        return state, state
+
+
 class GatedMemory(Memory):
     """
     A stack of gated layers. The state holds that of each layer in turn.
@@ -124,7 +148,7 @@ class GatedMemory(Memory):
     :param dropout: Dropout between layers, in training
     """
 
-    layer_class: ClassVar[type[LSTMLayer | GRULayer]]
+    layer_class: ClassVar[type[LSTMLayer | GRULayer | MinGRULayer]]
 
     def __init__(
         self,
@@ -172,3 +196,9 @@ class GRUMemory(GatedMemory):
     """A GRU."""
 
     layer_class = GRULayer
+
+
+class MinGRUMemory(GatedMemory):
+    """A minimal GRU."""
+
+    layer_class = MinGRULayer

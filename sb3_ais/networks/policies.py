@@ -1,6 +1,7 @@
 """An actor and a critic on an AIS."""
 
 import copy
+import math
 import warnings
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -200,8 +201,13 @@ class AISPolicy(ActorCriticPolicy):
         latent = self.mlp_extractor.forward_actor(z)
         if isinstance(self.actions, DiscreteActions):
             return self.actions.score(self.action_net(latent), masks, actions)
-        distribution = self._get_action_dist_from_latent(latent)
-        log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
+        if self.use_sde:
+            distribution = self._get_action_dist_from_latent(latent)
+            log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
+        else:  # Not by ``torch.distributions``, whose checks wait for the device
+            errors = (actions - self.action_net(latent)) / self.log_std.exp()
+            size = self.log_std.sum() + 0.5 * math.log(2 * math.pi) * self.actions.width
+            log_prob, entropy = -0.5 * errors.square().sum(1) - size, (size + 0.5 * self.actions.width).expand(len(z))
         if self.actions.log_volume:
             assert entropy is not None
             log_prob, entropy = log_prob - self.actions.log_volume, entropy + self.actions.log_volume

@@ -73,6 +73,8 @@ def read_observation(ais: Any, observation: Any, raw: bool) -> tuple[Any, bool]:
     layout = ais.layout
     arrays, batched = layout.as_batch(observation)
     layout.require_finite(layout.join(arrays), "in a call of predict")
+    if not ais.heads.trained.is_cpu:  # Where the encoder cannot look
+        layout.require_in_space(arrays)
     # Copies, since torch refuses arrays that are read-only or reversed.
     tensors = ais.tensors({key: array.copy() for key, array in arrays.items()})
     return layout.join(ais.normaliser(layout.split(tensors))) if raw else tensors, batched

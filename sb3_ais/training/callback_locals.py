@@ -5,6 +5,8 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
+from sb3_ais.data.sequences import as_array
+
 
 class _State(tuple[th.Tensor]):
     """Our state, which also shows the actor's memory and the critic's as RecurrentPPO's does."""
@@ -31,7 +33,7 @@ class RolloutLocals(dict[str, Any]):
         policy, buffer = self["self"].policy, self["rollout_buffer"]
 
         def tensor(array: Any) -> Any:
-            return None if array is None else th.tensor(array, device=policy.device)
+            return None if array is None else th.tensor(as_array(array), device=policy.device)
 
         if name == "actions":
             return policy.actions.in_env_units(self["choices"])
@@ -47,11 +49,11 @@ class RolloutLocals(dict[str, Any]):
             return self["masks"]
         if name == "episode_starts":
             return tensor(self["dones"] if buffer.full else buffer.episode_starts[self["n_steps"]]).float()
-        z, critic = map(tensor, self["summary"])
+        self["scorer"].catch_up()
         if name == "log_probs":
-            return policy.score(z, tensor(self["choices"]), tensor(self["masks"])).log_prob
+            return tensor(buffer.log_probs[self["n_steps"]])
         # As in SB3, once the rollout is over these are the values of what follows it.
-        return (tensor(buffer.bootstraps[-1]) if buffer.full else policy.appraise(critic)[0])[:, None]
+        return tensor(buffer.bootstraps[-1] if buffer.full else buffer.values[self["n_steps"]])[:, None]
 
 
 class WithRolloutLocals(CallbackList):

@@ -1,7 +1,7 @@
 """The one loop over an env."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -9,20 +9,21 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais import backends
+from sb3_ais.backends.reference import Actor
 from sb3_ais.data.endings import Endings
 from sb3_ais.data.rollout import Rollout
+from sb3_ais.data.sequences import as_array
 from sb3_ais.envs.masks import mask_reader
 from sb3_ais.layout import Arrays, require_finite
 from sb3_ais.networks.encoders import input_statistics, observe_inputs
 from sb3_ais.networks.normaliser import Normaliser, normalisers_of
-
-#: Is told each step's number, what the actor and the critic knew, and the state that followed
-Listener: TypeAlias = Callable[[int, Any, np.ndarray], None]
+from sb3_ais.threads import few_threads
+from sb3_ais.training.scoring import Scorer
 
 
 class Collector:
     """
-    Fills rollouts. A step runs only the memory and the actor.
+    Fills rollouts, estimates included.
 
     :param model: An algorithm of ours. As in SB3 it holds the place in the episodes, which is so saved with it.
     :param env: Its env
@@ -31,7 +32,7 @@ class Collector:
     def __init__(self, model: Any, env: VecEnv):
         self.model, self.env, self.endings = model, env, Endings(model.policy.layout, env)
 
-    def collect(self, rollout_buffer: Rollout, callback: BaseCallback, listener: Listener) -> bool:
+    def collect(self, rollout_buffer: Rollout, callback: BaseCallback) -> bool:
         """Fill a rollout, and gather its observations into the statistics. Return False if a callback stopped it."""
         policy, buffer = self.model.policy, rollout_buffer
         policy.set_training_mode(False)
@@ -44,7 +45,9 @@ class Collector:
         buffer.reset()
         self.endings.clear()
         callback.on_rollout_start()
-        if not self._play(buffer, callback, listener):
+        randomness, backend = self.model.randomness, backends.select(policy, self.model.backend)
+        scorer = Scorer(backend.make_actor(policy, randomness.rng, randomness.generator), buffer)
+        if not self._play(buffer, callback, scorer):
             return False
         require_finite(buffer.reward_targets, "reward", "after a step")
         buffer.store_observation(buffer.buffer_size, self.model._last_obs)
@@ -56,18 +59,19 @@ class Collector:
                 policy, (policy.ais.tensors(buffer.observations_at(rows)) for rows in buffer.blocks()), blind
             )
         if blind:
-            self._replay(buffer, listener)
+            self._replay(buffer)
+        else:
+            scorer.finish()
         policy.ais.normaliser = Normaliser.of(self.env)
         return True
 
-    def _play(self, rollout_buffer: Rollout, callback: BaseCallback, listener: Listener) -> bool:
+    def _play(self, rollout_buffer: Rollout, callback: BaseCallback, scorer: Scorer) -> bool:
         """The loop itself. Callbacks read its variables, so those that SB3 has keep their names."""
         model, env, endings, buffer = self.model, self.env, self.endings, rollout_buffer
         policy, layout, randomness = model.policy, model.policy.layout, model.randomness
         n_rollout_steps, read_masks = buffer.buffer_size, self._mask_reader()
         reward_scaler = next((wrapper for wrapper in normalisers_of(env) if wrapper.norm_reward), None)
         layout.require_finite(model._last_obs, "after a reset")
-        actor = backends.select(policy, model.backend).make_actor(policy, randomness.rng, randomness.generator)
         del self  # For callbacks that name stays the model's
 
         for n_steps in range(n_rollout_steps):
@@ -80,7 +84,7 @@ class Collector:
             masks = read_masks(arrays)
             if masks is not None:
                 buffer.store_field("action_masks", n_steps, masks)
-            choices, summary, state = actor(arrays, model._last_state, masks)
+            choices, state = scorer.actor.act(arrays, model._last_state, buffer.episode_starts[n_steps], masks)
             buffer.store_field("choices", n_steps, choices)
             clipped_actions = policy.actions.to_env(choices)
 
@@ -94,31 +98,27 @@ class Collector:
             buffer.rewards[n_steps], buffer.dones[n_steps], buffer.pos = rewards, dones, n_steps + 1
             model._update_info_buffer(infos, dones)
 
-            ended = buffer.dones[n_steps].nonzero()[0].tolist()
-            for index in ended:
+            for index in buffer.dones[n_steps].nonzero()[0].tolist():
                 endings.add(n_steps * env.num_envs + index, infos[index].get("terminal_observation"))
                 buffer.truncated[n_steps, index] = infos[index].get("TimeLimit.truncated", False)
-            listener(n_steps, summary, state)
-            if ended:
-                state[ended] = 0
+            scorer.add_step(n_steps, state)
             model._last_obs, model._last_episode_starts, model._last_state = new_obs, dones, state
             if not going_on:
                 return False
         return True
 
-    @th.no_grad()
-    def _replay(self, buffer: Rollout, listener: Listener) -> None:
+    @few_threads(True)
+    def _replay(self, buffer: Rollout) -> None:
         """Go through the rollout's steps again, as the policy sees them now."""
-        policy, state = self.model.policy, buffer.states[0]
+        scorer, state = Scorer(Actor(self.model.policy), buffer), buffer.states[0]
         for step, choices in enumerate(buffer.choices):
             buffer.store_state(step, state)
-            observation = policy.ais.tensors(buffer.observations_at(step * buffer.n_envs + np.arange(buffer.n_envs)))
-            before, actions = (th.as_tensor(array, device=policy.device) for array in (state, choices))
-            _, summary, after = policy.decide(observation, before, actions=actions)
-            state = after.cpu().numpy()
-            listener(step, [part.cpu().numpy() for part in summary], state)
-            state[buffer.dones[step]] = 0
-        self.model._last_state = state
+            arrays = buffer.observations_at(step * buffer.n_envs + np.arange(buffer.n_envs))
+            masks = buffer.fields["action_masks"][step] if "action_masks" in buffer.fields else None
+            _, state = scorer.actor.act(arrays, state, buffer.episode_starts[step], masks, choices)
+            scorer.add_step(step, state)
+        scorer.finish()
+        self.model._last_state = as_array(state)
 
     def _mask_reader(self) -> Callable[[Arrays], np.ndarray | None]:
         """A function from observations to the masks to obey. It notes if later callers will have to pass some."""

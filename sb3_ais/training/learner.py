@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch as th
 
 from sb3_ais import backends
@@ -17,7 +18,12 @@ from sb3_ais.threads import few_threads
 from sb3_ais.training.randomness import Randomness
 
 #: From the summary of a batch's valid steps, and the batch, to named terms of the loss and plain figures to log
-Objective: TypeAlias = Callable[[Summary, Sequences], Mapping[str, Term | float]]
+Objective: TypeAlias = Callable[[Summary, Sequences], Mapping[str, Term | th.Tensor | float]]
+Stop: TypeAlias = Callable[[dict[str, float]], bool]
+
+
+def _as_floats(logs: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in logs.items()}
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
@@ -69,26 +75,46 @@ class Learner:
         check_learning(self)
         self._randomness = self.randomness or Randomness(None, self.policy.device)
 
-    def loss(self, batch: Sequences) -> tuple[th.Tensor, dict[str, float]]:
-        """The whole loss on a batch, and its terms and figures by name."""
+    @property
+    def rng(self) -> np.random.Generator:
+        return self._randomness.rng
+
+    def ais_weights(self) -> dict[str, float]:
+        """The weight of each term of the AIS loss that is on."""
+        ais = self.policy.ais
+        shares = ais.loss_weights(self.ais_lambda) if self.ais_coef and not ais.frozen else {}
+        return {name: self.ais_coef * share for name, share in shares.items()}
+
+    def loss(self, batch: Sequences) -> tuple[th.Tensor, dict[str, Any]]:
+        """The whole loss on a batch, and its terms and figures by name, as numbers or tensors."""
         summary, ais = self.policy.unroll(batch), self.policy.ais
         results = dict(self.objective(summary, batch)) if self.objective else {}
-        if self.ais_coef and not ais.frozen:
+        if weights := self.ais_weights():
             own = ais.loss_terms(
-                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self._randomness.rng, bool(results)
+                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self.rng, bool(results)
             )
-            results |= {name: Term(self.ais_coef * term.weight, term.value) for name, term in own.items()}
+            results |= {name: Term(weights[name], term.value) for name, term in own.items()}
         terms = {name: result for name, result in results.items() if isinstance(result, Term)}
         if loose := [name for name, result in results.items() if getattr(result, "requires_grad", False)]:
             raise ValueError(f"The objective's {loose[0]!r} would not be trained on: return Term(weight, value).")
         if not terms:
             raise ValueError("There is nothing to learn: the objective gave no Term, and the AIS loss is off.")
         loss = total(terms)
-        logs = {name: r.value.item() * r.unit if isinstance(r, Term) else float(r) for name, r in results.items()}
-        return loss, logs | {"loss": loss.item()}
+        logs = {name: r.value.detach().double() * r.unit if isinstance(r, Term) else r for name, r in results.items()}
+        return loss, logs | {"loss": loss.detach()}
+
+    def steps(self, batches: Iterable[Sequences], descent: Any, stop: Stop | None = None) -> list[dict[str, Any]]:
+        """Take the steps of ``train``. Without ``stop`` nothing is read from the device."""
+        gradient, history = backends.select(self.policy, self.backend).make_gradient(self), []
+        for batch in batches:
+            history.append(gradient(batch))
+            if stop and stop(_as_floats(history[-1])):
+                break
+            descent.step()
+        return history
 
     def train(
-        self, batches: Iterable[Sequences], stop: Callable[[dict[str, float]], bool] | None = None, observe: bool = True
+        self, batches: Iterable[Sequences], stop: Stop | None = None, observe: bool = True
     ) -> list[dict[str, float]]:
         """
         Take a gradient step on each batch, and return the logs of each.
@@ -97,7 +123,7 @@ class Learner:
         :param stop: Is given each batch's logs, and returns True to stop before its step
         :param observe: First check the batches, and bring all statistics up to date. Turn it off if their source has.
         """
-        policy, history = self.policy, []
+        policy = self.policy
         if observe:
             if not (batches := [policy.ais.checked(batch) for batch in batches]):
                 raise ValueError("There are no batches to train on.")
@@ -105,13 +131,9 @@ class Learner:
             policy.ais.observe(batches)
         policy.set_training_mode(True)
         policy.ais.train(not policy.ais.frozen)
-        descend = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
+        descent = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
         with self._randomness.lent(), few_threads(policy.is_small):
-            for batch in batches:
-                loss, logs = self.loss(batch)
-                history.append(logs)
-                if stop and stop(logs):
-                    break
-                descend(loss)
-        policy.ais.heads.note_training({name for logs in history for name in logs})
+            history = [_as_floats(logs) for logs in self.steps(batches, descent, stop)]
+        descent.finish()
+        policy.ais.heads.note_training({name for logs in history for name, value in logs.items() if value})
         return history

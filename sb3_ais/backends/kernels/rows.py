@@ -1,75 +1,101 @@
-"""Compiled loops over the rows of a batch: sums from a table, and LayerNorm."""
+"""Arithmetic on rows. Where there is a ``start``, the result is added to it, and it may be ``out`` itself."""
 
-import numpy as np
+import math
 
-from sb3_ais._jit import njit
+from sb3_ais.backends.kernels.maths import F, tanh
+from sb3_ais.backends.kernels.native import Kernel, Matrix, Vector
 
-
-@njit
-def sum_rows(
-    table: np.ndarray,
-    ids: np.ndarray,
-    first: np.ndarray,
-    counts: np.ndarray,
-    starts: np.ndarray,
-    skipped: int,
-    out: np.ndarray,
-) -> int:
-    """Add to each row of ``out`` the table's rows for that row of ``ids``. Return an entry out of range, or -1."""
-    for sample in range(ids.shape[0]):
-        total = out[sample]
-        for entry in range(ids.shape[1]):
-            category = ids[sample, entry] - first[entry]
-            if category < 0 or category >= counts[entry]:
-                return entry
-            if category != skipped:
-                row = table[starts[entry] + category]
-                for column in range(len(total)):
-                    total[column] += row[column]
-    return -1
+RELU, TANH = range(2)
 
 
-@njit
-def spread_rows(
-    grad: np.ndarray, ids: np.ndarray, first: np.ndarray, starts: np.ndarray, skipped: int, table: np.ndarray
-) -> None:
-    """The transpose of ``sum_rows``, for ids that it has checked."""
-    for sample in range(ids.shape[0]):
-        source = grad[sample]
-        for entry in range(ids.shape[1]):
-            category = ids[sample, entry] - first[entry]
-            if category != skipped:
-                row = table[starts[entry] + category]
-                for column in range(len(source)):
-                    row[column] += source[column]
+@Kernel
+def add_product(first: int, last: int, start: Matrix, a: Matrix, b: Matrix, out: Matrix) -> None:
+    """``out = start + a * b``, where a may have one column."""
+    for row in range(first, last):
+        before, left, right, result = start[row], a[row], b[row], out[row]
+        if start.address != out.address:
+            for column in range(out.width):
+                result[column] = before[column]
+        if a.width == 1:
+            factor = left[0]
+            for column in range(out.width):
+                result[column] += factor * right[column]
+        else:
+            for column in range(out.width):
+                result[column] += left[column] * right[column]
 
 
-@njit(inline="always")
-def _mean_and_gain(row: np.ndarray, epsilon: float) -> tuple[np.float32, np.float32]:
-    total = square = np.float32(0)
-    for column in range(len(row)):
-        total += row[column]
-    mean = np.float32(total / len(row))
-    for column in range(len(row)):
-        square += (row[column] - mean) ** 2
-    return mean, np.float32(1 / np.sqrt(square / len(row) + epsilon))
+@Kernel
+def dot(first: int, last: int, start: Matrix, a: Matrix, b: Matrix, out: Matrix) -> None:
+    for row in range(first, last):
+        left, right, total = a[row], b[row], start[row][0]
+        for column in range(a.width):
+            total += left[column] * right[column]
+        out[row][0] = total
 
 
-@njit(fastmath={"contract", "reassoc"})
-def normalise(rows: np.ndarray, epsilon: float) -> None:
-    """LayerNorm with no weights, in place."""
-    for index in range(len(rows)):
-        row = rows[index]
-        mean, gain = _mean_and_gain(row, epsilon)
-        for column in range(len(row)):
-            row[column] = (row[column] - mean) * gain
+@Kernel
+def activate(first: int, last: int, kind: int, values: Matrix) -> None:
+    for row in range(first, last):
+        x = values[row]
+        for column in range(values.width):
+            x[column] = tanh(x[column]) if kind == TANH else F(0) if x[column] < F(0) else x[column]
 
 
-@njit(fastmath={"contract", "reassoc"})
-def norm_relu(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> None:
-    """LayerNorm, then ReLU, in place."""
-    for index in range(len(rows)):
-        row = rows[index]
-        mean, gain = _mean_and_gain(row, epsilon)
-        for column in range(len(row)):
-            row[column] = max((row[column] - mean) * gain * weight[column] + bias[column], np.float32(0))
+@Kernel
+def activate_back(first: int, last: int, kind: int, outputs: Matrix, grads: Matrix) -> None:
+    for row in range(first, last):
+        y, grad = outputs[row], grads[row]
+        for column in range(grads.width):
+            grad[column] *= F(1) - y[column] * y[column] if kind == TANH else F(1) if y[column] > F(0) else F(0)
+
+
+@Kernel
+def normalise(first: int, last: int, inputs: Matrix, epsilon: Vector, out: Matrix, gains: Matrix) -> None:
+    """Give each row mean 0 and variance 1, and keep the factor."""
+    for row in range(first, last):
+        x, y, mean, square = inputs[row], out[row], F(0), F(0)
+        for column in range(out.width):
+            mean += x[column]
+        mean /= F(out.width)
+        for column in range(out.width):
+            square += (x[column] - mean) * (x[column] - mean)
+        gain = gains[row][0] = F(1) / math.sqrt(square / F(out.width) + epsilon[0])
+        for column in range(out.width):
+            y[column] = (x[column] - mean) * gain
+
+
+@Kernel
+def normalise_back(first: int, last: int, outputs: Matrix, gains: Matrix, grads: Matrix) -> None:
+    for row in range(first, last):
+        y, grad, gain, mean, along = outputs[row], grads[row], gains[row][0], F(0), F(0)
+        for column in range(grads.width):
+            mean += grad[column]
+            along += grad[column] * y[column]
+        mean, along = mean / F(grads.width), along / F(grads.width)
+        for column in range(grads.width):
+            grad[column] = gain * (grad[column] - mean - along * y[column])
+
+
+@Kernel
+def standardise(first: int, last: int, inputs: Matrix, mean: Vector, gain: Vector, clip: Vector, out: Matrix) -> None:
+    """``(inputs - mean) * gain`` in float64, clipped."""
+    limit = clip[0]
+    for row in range(first, last):
+        x, y = inputs[row], out[row]
+        for column in range(out.width):
+            value = (x[column] - mean[column]) * gain[column]
+            y[column] = -limit if value < -limit else limit if value > limit else value
+
+
+@Kernel
+def gather(first: int, last: int, places: Vector, source: Matrix, out: Matrix, back: int) -> None:
+    """``out = source[places]`` or, going ``back``, ``source[places] += out``."""
+    for row in range(first, last):
+        there, here = source[places[row]], out[row]
+        if back:
+            for column in range(out.width):
+                there[column] += here[column]
+        else:
+            for column in range(out.width):
+                here[column] = there[column]

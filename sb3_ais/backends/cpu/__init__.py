@@ -1,0 +1,52 @@
+"""Acting and learning on Numba kernels, where they do just what the reference would. See there for each function."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_ais.backends import reference
+from sb3_ais.backends.cpu import gradient
+from sb3_ais.backends.cpu.actor import TapeActor, record_step
+from sb3_ais.backends.cpu.adam import CompiledAdam
+from sb3_ais.backends.cpu.networks import recorded
+from sb3_ais.backends.cpu.tape import capacity_for
+from sb3_ais.data.sequences import Sequences
+from sb3_ais.networks.overrides import overrides
+from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.policy_gradient import PolicyGradient
+
+
+def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Generator) -> Any:
+    networks = recorded(policy, "step", lambda: record_step(policy))
+    return TapeActor(networks, rng) if networks else reference.make_actor(policy, rng, generator)
+
+
+def make_gradient(learner: Any) -> reference.Gradient:
+    # Freeing one large block stops glibc from handing each minibatch's temporaries back to the system, to fault them
+    # in again (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
+    np.empty(30 << 20, np.uint8)
+    policy, objective, plain = learner.policy, learner.objective, reference.make_gradient(learner)
+    known = objective is None or (type(objective) is PolicyGradient and objective.policy is policy)
+    if not known or overrides(learner, "loss"):
+        return plain
+    weights = (objective.weights() if objective else {}) | learner.ais_weights()
+    form = objective and (objective.stop_gradient, objective.critic, objective.clip_range is None)
+    key = form, learner.ipm, *((name, bool(weight)) for name, weight in weights.items())
+    parameters = [parameter for group in policy.optimizer.param_groups for parameter in group["params"]]
+    losses: dict[int, Any] = {}
+
+    def compute(batch: Sequences) -> Any:
+        if (capacity := capacity_for(len(batch.rewards))) not in losses:
+            losses[capacity] = recorded(policy, (key, capacity), lambda: gradient.Loss(learner, weights, capacity))
+        if not (weights and losses[capacity]) or batch.needs_gradient():
+            return plain(batch)
+        for parameter in parameters:
+            parameter.grad = None
+        return gradient.run(losses[capacity], learner, weights, batch)
+
+    return compute
+
+
+def make_descent(optimizer: th.optim.Optimizer, max_norm: float) -> Any:
+    return (CompiledAdam if CompiledAdam.suits(optimizer) else reference.make_descent)(optimizer, max_norm)

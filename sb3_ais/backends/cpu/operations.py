@@ -1,0 +1,159 @@
+"""Operations that record themselves on a tape, with their gradients. A list of nodes stands for them side by side."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated
+from sb3_ais.backends.kernels import product, rows, tables
+from sb3_ais.networks.one_hot import OneHotLinear
+
+ONE = repeated(1)
+
+
+def zeros(width: int) -> np.ndarray:
+    return repeated(np.zeros(width))
+
+
+def copy(tape: Tape, like: Node, source: np.ndarray, target: np.ndarray) -> None:
+    tape.call(rows.add_product, like, source, zeros(1), zeros(target.shape[1]), target)
+
+
+def sum_bias(tape: Tape, like: Node, grads: np.ndarray, bias: Weight | None) -> None:
+    if bias and bias.grad is not None:
+        tape.sum_outer(like, ONE, grads, bias.grad[None], bias)
+
+
+def broadcast(tape: Tape, weight: Weight) -> Node:
+    """The same vector at every step."""
+    out = Node(repeated(weight.value), tape.steps, weight.grad is not None)
+    tape.on_the_way_back(out, lambda: sum_bias(tape, out, out.grad, weight))
+    return out
+
+
+def linear(tape: Tape, parts: list[Node], weight: Weight, bias: Weight | None) -> Node:
+    """``bias + parts @ weight``."""
+    out = tape.node(weight.value.shape[1], *parts)
+    out.live |= any(own and own.grad is not None for own in (weight, bias))
+    start, first, shares = repeated(bias.value) if bias else zeros(out.width), 0, []
+    for part in parts:
+        shares.append(weight.rows(first, part.width))
+        tape.call(product.multiply, out, part.value, tape.panels(shares[-1].value, out), start, out.value)
+        start, first = out.value, first + part.width
+
+    def back() -> None:
+        sum_bias(tape, out, out.grad, bias)
+        for part, share in zip(parts, shares, strict=True):
+            if part.live:
+                tape.call(product.multiply, out, out.grad, tape.panels(share.value.T, out), *tape.into(part))
+            if share.grad is not None:
+                tape.sum_outer(out, part.value, out.grad, share.grad, share)
+
+    tape.on_the_way_back(out, back)
+    return out
+
+
+def add_table(tape: Tape, total: Node, name: Hashable, layer: OneHotLinear) -> None:
+    """Add to a node, in place, the layer's output for the input of this name."""
+    leaf, table = layer.leaf, tape.weight(layer.table)
+    ids, places = tape.input(name, leaf.size, np.int64), tape.matrix(leaf.size + 2, np.int32)
+    entries = np.array([leaf.first, leaf.counts, layer.starts], np.int64)
+    tape.call(tables.add_rows, total, ids.value, entries, layer.skipped, table.value, places, total.value, tape.strays)
+    tape.cost += 4 * leaf.size * total.width
+
+    def back() -> None:
+        call = tables.spread_rows(total.bounds, places, total.grad, len(table.grad), table.grad, tape.going_on)
+        tape.add_sum(8 * leaf.size * total.width, call, table)
+
+    if table.grad is not None:
+        total.live = True
+        tape.on_the_way_back(total, back)
+
+
+def activate(tape: Tape, node: Node, kind: int) -> Node:
+    """In place, so nothing else may have read the node."""
+    tape.call(rows.activate, node, kind, node.value)
+    tape.on_the_way_back(node, lambda: tape.call(rows.activate_back, node, kind, node.value, node.grad))
+    return node
+
+
+def normalise(tape: Tape, node: Node, epsilon: float) -> Node:
+    """Give each row mean 0 and variance 1. Nothing else may read the node."""
+    out, gains = tape.node(node.width, node), tape.matrix(1)
+    tape.call(rows.normalise, node, node.value, np.array([epsilon], np.float32), out.value, gains)
+
+    def back() -> None:
+        tape.call(rows.normalise_back, out, out.value, gains, out.grad)
+        node.grad = out.grad
+
+    tape.on_the_way_back(out, back)
+    return out
+
+
+def scale_and_shift(tape: Tape, node: Node, weight: Weight, bias: Weight) -> Node:
+    gain = broadcast(tape, weight)
+    out = tape.node(node.width, node, gain)
+    out.live |= bias.grad is not None
+    tape.call(rows.add_product, out, repeated(bias.value), gain.value, node.value, out.value)
+
+    def back() -> None:
+        sum_bias(tape, out, out.grad, bias)
+        for factor, other in ((node, gain), (gain, node)):
+            if factor.live:
+                start, grad = tape.into(factor)
+                tape.call(rows.add_product, out, start, other.value, out.grad, grad)
+
+    tape.on_the_way_back(out, back)
+    return out
+
+
+def scaled(tape: Tape, node: Node, factors: np.ndarray) -> Node:
+    """A node that does not learn, times a column."""
+    out = Node(tape.matrix(node.width), tape.steps)
+    tape.call(rows.add_product, out, zeros(out.width), factors, node.value, out.value)
+    return out
+
+
+def split(tape: Tape, node: Node, widths: list[int]) -> list[Node]:
+    """Cut a node into columns. Nothing else may read it, and all parts or none must get a gradient."""
+    room, edges = tape.matrix(node.width) if node.room is None else node.room, np.cumsum([0, *widths])
+    places = [slice(*edges[index : index + 2]) for index in range(len(widths))]
+    parts = [Node(node.value[:, place], node.bounds, node.live, room=room[:, place]) for place in places]
+    tape.on_the_way_back(parts[0], lambda: setattr(node, "grad", room))
+    return parts
+
+
+def sampled(tape: Tape, node: Node) -> Node:
+    """The rows of the sample."""
+    out = Node(tape.matrix(node.width), tape.sample, node.live)
+    tape.call(rows.gather, out, tape.places, node.value, out.value, False)
+
+    def back() -> None:
+        if node.grad is None:
+            copy(tape, node, *tape.into(node))
+        tape.call(rows.gather, out, tape.places, node.grad, out.grad, True)
+
+    tape.on_the_way_back(out, back)
+    return out
+
+
+def figure(tape: Tape, column: np.ndarray, *parents: tuple[Node, Any]) -> Node:
+    """A number per row that a kernel has worked out, along with its slopes by each of these parents."""
+    out = Node(column, parents[0][0].bounds, any(parent.live for parent, _ in parents))
+
+    def back() -> None:
+        for parent, slopes in parents:
+            if parent.live:
+                start, grad = tape.into(parent)
+                tape.call(rows.add_product, out, start, out.grad, slopes, grad)
+
+    tape.on_the_way_back(out, back)
+    return out
+
+
+def add_dot(tape: Tape, start: Node, node: Node, codes: Node) -> Node:
+    """``start`` plus each row's product with a code."""
+    column = tape.matrix(1)
+    tape.call(rows.dot, node, start.value, node.value, codes.value, column)
+    return figure(tape, column, (start, ONE), (node, codes.value))
