@@ -157,12 +157,14 @@ class Preprocessed(BaseFeaturesExtractor):
 
 def input_statistics(networks: nn.Module) -> dict[ObservationEncoder, list[Standardiser]]:
     """The running statistics of each encoder that keeps any. A frozen one keeps them only until it has seen data."""
-    found = {}
-    for encoder in networks.modules():
+    found, modules = {}, [networks]
+    for encoder in modules:  # This runs every rollout, and ``modules()`` takes several times as long
         if isinstance(encoder, ObservationEncoder):
             parts = [part for part in (encoder.standardiser, *encoder.channels) if isinstance(part, Standardiser)]
             if parts and (next(encoder.parameters()).requires_grad or parts[0].blank):
                 found[encoder] = parts
+        if encoder is not None:
+            modules += encoder._modules.values()  # type: ignore[arg-type]
     return found
 
 

@@ -1,5 +1,7 @@
 """Running statistics, which make the defaults independent of the units of observations and rewards."""
 
+import math
+
 import numpy as np
 import torch as th
 from torch import nn
@@ -18,9 +20,18 @@ def believed_size(largest: np.ndarray, rewards: np.ndarray) -> float:
     :param rewards: Those of one more rollout
     """
     if size := np.abs(rewards).max():
-        largest[1:], largest[0] = largest[:-1].copy(), size
-    sizes = np.sort(largest[largest > 0])[-WITNESSES:]
-    return float(sizes[0]) if len(sizes) else 0.0
+        largest[1:], largest[0] = largest[:-1], size
+    return min(filter(None, sorted(largest.tolist())[-WITNESSES:]), default=0.0)
+
+
+def _store(buffer: th.Tensor, edited: np.ndarray) -> None:
+    """Finish an edit of a buffer in NumPy, which takes a fraction of torch's time. On the CPU that was in place."""
+    if not buffer.is_cpu:
+        buffer.copy_(th.from_numpy(edited))
+
+
+def _doubles(values: th.Tensor) -> np.ndarray:
+    return np.ascontiguousarray(values.numpy(force=True), np.float64)
 
 
 class Standardiser(nn.Module):
@@ -48,7 +59,7 @@ class Standardiser(nn.Module):
     @property
     def blank(self) -> bool:
         """Whether it has seen no data."""
-        return not self.records[:, COUNT].any()
+        return not np.count_nonzero(self.records.numpy(force=True)[:, COUNT])
 
     def forward(self, values: th.Tensor) -> th.Tensor:
         return ((values.double() - self.mean) * self.gain).clamp(-self.clip, self.clip).float()
@@ -63,15 +74,19 @@ class Standardiser(nn.Module):
 
     def update(self, values: th.Tensor) -> None:
         """Gather more data, (batch, size)."""
-        records = self.records.cpu()
-        take_in(records.numpy(), values.double().contiguous().numpy(force=True))
-        self.records.copy_(records)
+        records = self.records.numpy(force=True)
+        take_in(records, _doubles(values))
+        _store(self.records, records)
+
+    def _gain(self, records: np.ndarray) -> np.ndarray:
+        std = records[:, STD]
+        return 1 / np.where(std > 1e-300, std, np.inf)
 
     def settle(self) -> None:
         """Use what has been gathered. An entry that never varied gives 0: nothing says what a change would mean."""
-        std = self.records[:, STD]
-        self.mean.copy_(self.records[:, MEAN])
-        self.gain.copy_(th.where(std > 1e-300, 1 / std, 0.0))
+        records = self.records.numpy(force=True)
+        self.mean.copy_(th.from_numpy(records[:, MEAN]))
+        self.gain.copy_(th.from_numpy(self._gain(records)))
 
 
 class RewardStandardiser(Standardiser):
@@ -98,16 +113,16 @@ class RewardStandardiser(Standardiser):
 
     def update(self, values: th.Tensor) -> None:
         """Gather the rewards of one rollout."""
-        rewards, largest = values.double().flatten().numpy(force=True), self.largest.cpu()
-        size = believed_size(largest.numpy(), rewards)
-        if self.records[0, STD] > 2 * size:  # It rests on rewards that did not come again
-            self.forget()
-        records, rewards = self.records.cpu(), rewards.clip(-FENCE * size, FENCE * size)
-        pool(records.numpy()[0], rewards, rewards[0], FENCE * size)
-        self.records.copy_(records)
-        self.largest.copy_(largest)
-        self.paid += int(np.count_nonzero(rewards))
+        rewards, largest = _doubles(values).reshape(-1, 1), self.largest.numpy(force=True)
+        size = believed_size(largest, rewards)
+        records, paid = self.records.numpy(force=True), self.paid.item()
+        if records[0, STD] > 2 * size:  # It rests on rewards that did not come again
+            records[:], paid = 0, 0
+        rewards = rewards.clip(-FENCE * size, FENCE * size)
+        pool(records, rewards, rewards[0], FENCE * size)
+        _store(self.records, records)
+        _store(self.largest, largest)
+        self.paid.fill_(paid + np.count_nonzero(rewards != 0))
 
-    def settle(self) -> None:
-        super().settle()
-        self.gain *= (self.paid / self.records[0, COUNT].clamp(min=1)).sqrt()
+    def _gain(self, records: np.ndarray) -> np.ndarray:
+        return super()._gain(records) * math.sqrt(self.paid.item() / max(1, records[0, COUNT]))

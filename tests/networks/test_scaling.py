@@ -5,7 +5,8 @@ import pytest
 import torch as th
 from hypothesis import given, settings, strategies as st
 
-from sb3_ais.networks.moments import standardise
+from sb3_ais.networks import moments
+from sb3_ais.networks.moments import FENCE, FEW, LAST, MEAN, REACH, standardise
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
 from sb3_ais.training.return_scale import ReturnScale
 
@@ -144,3 +145,55 @@ def test_the_unit_of_a_return_outlasts_a_drought():
     rewards = np.zeros((3000, 16, 2))
     rewards[0, 3] = 5
     assert return_scale(rewards).lasting == return_scale(rewards[:1]).lasting > 1
+
+
+def plain_survey(values, centre, reach):
+    inside = values[np.abs(values - centre) <= FENCE * reach]
+    if not len(inside):
+        return [0, 0, 0, 0, False, True]
+    rests = inside[inside > inside.min()], inside[inside < inside.max()]
+    width = min([np.ptp(inside), *(np.ptp(rest) for rest in rests if len(rest) >= FEW and np.ptp(rest))])
+    varied, narrow = min(map(len, rests)), 0 < FENCE * width < reach
+    return [len(inside), inside.mean(), inside.std(), varied, narrow, narrow or len(values) - len(inside) > varied]
+
+
+def plain_core(values, last):
+    values = np.append(values, last) if np.ptp(values) == 0 else values
+    above, below, best = values > values.min(), values < values.max(), (values[0], 0, 0)
+    for part in (values, values[above], values[below], values[above & below]):
+        if len(part) >= min(len(values), FEW) and np.ptp(part):
+            median = np.sort(part)[len(part) // 2]
+            distances = np.sort(np.abs(part - median)[part != median])
+            reach = distances[2 * (len(distances) - 1) // 3]
+            if not best[1] or FENCE * reach < best[1]:
+                best = median, reach, (distances <= FENCE * reach).sum()
+    return best
+
+
+def faulty_entries(n_samples):
+    """A stream with an entry for each source under each fault, and a constant one."""
+    rng, shape, batch = np.random.default_rng(n_samples), (30, n_samples, 1), np.arange(30)[:, None, None]
+    entries = [
+        fault(source(rng, shape), rng.random(shape), batch, rng.normal(size=shape))
+        for source in SOURCES.values()
+        for fault in FAULTS.values()
+    ]
+    return np.concatenate([*entries, np.full(shape, 3.0)], 2)
+
+
+@pytest.mark.parametrize("n_samples", [1, 2, 19, 500])
+def test_surveys_and_cores_equal_their_plain_twins(n_samples):
+    stream = faulty_entries(n_samples)
+    rows = np.zeros((stream.shape[2], moments.ROW_SIZE))
+    for batch in stream:
+        surveys = [plain_survey(*entry) for entry in zip(batch.T, rows[:, MEAN], rows[:, REACH], strict=True)]
+        np.testing.assert_allclose(moments._survey(batch, rows), surveys, rtol=1e-6, atol=1e-4)
+        cores = [plain_core(*entry) for entry in zip(batch.T, rows[:, LAST], strict=True)]
+        np.testing.assert_array_equal(moments._cores(batch, rows[:, LAST]).T, cores)
+        moments.take_in(rows, batch)
+
+
+def test_entries_do_not_affect_each_other():
+    stream = faulty_entries(40)
+    alone = [fitted(entry).records for entry in np.split(stream, stream.shape[2], 2)]
+    assert th.equal(fitted(stream).records, th.cat(alone))
