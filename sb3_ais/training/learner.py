@@ -130,7 +130,8 @@ class Learner:
             observe_inputs(policy, (batch.steps(batch.observations) for batch in batches), settle=True)
             policy.ais.observe(batches)
         policy.set_training_mode(True)
-        policy.ais.train(not policy.ais.frozen)
+        if policy.ais.frozen:
+            policy.ais.eval()
         descent = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
         with self._randomness.lent(), few_threads(policy.is_small):
             history = [_as_floats(logs) for logs in self.steps(batches, descent, stop)]

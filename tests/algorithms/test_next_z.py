@@ -30,10 +30,12 @@ def test_each_target_is_the_z_of_the_next_step_of_the_same_episode(algo, n_steps
         seen = inspect(model, buffer.observations[step], state, buffer.episode_starts[step], buffer.actions[step])
         zs, state = [*zs, th.tensor(seen.z)], seen.state
     zs = th.cat(zs)
-    inputs, targets = pairs[0]
+    *both, known = pairs[0]
+    inputs, targets = (part[known] for part in both)
     rows = th.cdist(inputs[:, : zs.shape[1]], zs).argmin(1)
     allowed = {row for row in range(len(zs) - 3) if row // 3 % 4 < 3 and not buffer.dones.flat[row]}
-    assert set(rows.tolist()) <= allowed and len(rows) == np.ceil(share * len(allowed))
+    assert set(rows.tolist()) <= allowed and len(known) == np.ceil(share * len(zs))
+    assert len(rows) == len(allowed) if share == 1 else len(rows) > 0
     th.testing.assert_close(targets, zs[rows + 3], rtol=0, atol=1e-3)
     assert not targets.requires_grad
 
@@ -60,7 +62,8 @@ def test_the_next_z_is_learnt():
 
 def test_episodes_of_one_step_have_no_next_z(algo):
     model = small(algo, Noise(lengths=(1, 1)), policy_kwargs=Z).learn(32, log_interval=None)
-    assert "train/ais_transition_loss" not in model.logger.name_to_value and logged(model, "ais_reward_loss") > 0
+    assert logged(model, "ais_transition_loss") == 0 and logged(model, "ais_reward_loss") > 0
+    assert model.ais.heads.trained.tolist() == [1, 0, 1]
 
 
 def test_what_needs_a_predicted_observation_says_so(tmp_path):

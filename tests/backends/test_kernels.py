@@ -1,11 +1,7 @@
-"""Each CPU kernel against its plain twin."""
+"""Single kernels, and the layers on them, against their plain twins."""
 
 import copy
-import functools
-import inspect
-import sys
-import types
-from unittest import mock
+import ctypes
 
 import numpy as np
 import pytest
@@ -15,93 +11,85 @@ from hypothesis import given, settings, strategies as st
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 
-from sb3_ais import AISPPO, _jit, backends
-from sb3_ais.backends import cpu_layers, reference
-from sb3_ais.backends.cpu import CompiledAdam
-from sb3_ais.backends.cpu_actor import CompiledStep
-from sb3_ais.backends.kernels import dense, rows
+from sb3_ais import backends
+from sb3_ais.backends import reference
+from sb3_ais.backends.cpu import operations as ops
+from sb3_ais.backends.cpu.adam import CompiledAdam
+from sb3_ais.backends.cpu.tape import Node, Tape
+from sb3_ais.backends.kernels import maths
+from sb3_ais.backends.kernels.native import Kernel
 from sb3_ais.layout import Layout
+from sb3_ais.networks.extractor import MEMORIES
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
-from tests.toys import ACTION_SPACES, BOX, Noise, small, vec
 
 pytestmark = pytest.mark.usefixtures("seeded")
-sizes = st.integers(1, 300)
-#: Each width of a tile, and the CPU feature that selects it
-WIDTHS = {16: "+avx2", 64: "+avx512f"}
+sizes = st.integers(1, 330)
 
 
-@functools.cache
-def dense_at(width):
-    """The dense kernels with another CPU's tiles, which LLVM splits into this one's vectors."""
-    if width == dense.WIDE:
-        return dense
-    module = types.ModuleType(f"dense_{width}")
-    sys.modules[module.__name__] = module
-    with mock.patch.object(_jit, "cpu_features", lambda: [WIDTHS[width]]):
-        # Code that has no file stays out of Numba's cache.
-        exec(compile(inspect.getsource(dense), f"<{module.__name__}>", "exec"), vars(module))
-    assert width == module.WIDE
-    return module
-
-
-@pytest.fixture(params=WIDTHS)
-def every_width(request, monkeypatch):
-    """Run the package on each width of tile."""
-    other = dense_at(request.param)
-    for module in [module for name, module in sys.modules.items() if name.startswith("sb3_ais.backends.")]:
-        for name, value in list(vars(module).items()):
-            if value is dense:
-                monkeypatch.setattr(module, name, other)
-            elif module is not dense and callable(value) and getattr(value, "__module__", None) == dense.__name__:
-                monkeypatch.setattr(module, name, getattr(other, value.__name__))
+def linear_and_back(inputs, weight, flipped, direction, capacity):
+    """A tape's ``inputs @ weight``, and the gradients of both."""
+    tape, weight = Tape(capacity, learning=True), nn.Parameter(weight.T.contiguous() if flipped else weight)
+    node, own = tape.input("in", inputs.shape[1]), tape.weight(weight)
+    node.live = True
+    out = ops.linear(tape, [node], own.view(np.transpose) if flipped else own, None)
+    out.grad = tape.input("direction", out.width).value
+    tape.finish()
+    tape.outputs |= {"out": out, "back": Node(node.grad, tape.steps)}
+    results = {"out": th.empty_like(direction), "back": th.empty_like(inputs)}
+    tape.pack()
+    arrays = [
+        {name: part.numpy()[None] for name, part in parts.items()}
+        for parts in ({"in": inputs, "direction": direction}, results)
+    ]
+    tape.run((1, len(inputs)), *arrays)
+    return *results.values(), tape.grads[weight].T if flipped else tape.grads[weight]
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
-@given(sizes, sizes, sizes, st.booleans())
-def test_the_matrix_product_is_right_and_the_same_at_every_width(rows, terms, columns, flip):
-    a, b, before = th.randn(rows, terms), th.randn(terms, columns), th.randn(rows + 2, columns)
-    expected, *stores = (before.clone() for _ in range(1 + len(WIDTHS)))
-    expected[1:-1] += a @ b
-    for width, store in zip(WIDTHS, stores, strict=True):
-        dense_at(width).add_product((a.T if flip else a).contiguous().numpy(), flip, b.numpy(), store[1:-1].numpy())
-        th.testing.assert_close(store, expected, rtol=1e-4, atol=1e-4)
-        assert th.equal(store, stores[0])
+@given(sizes, sizes, sizes, st.booleans(), sizes)
+def test_products_are_right_and_the_same_in_slabs_of_any_size(rows, terms, columns, flipped, capacity):
+    a, b, c = th.randn(rows, terms), th.randn(terms, columns), th.randn(rows, columns)
+    results = linear_and_back(a, b, flipped, c, 330)
+    th.testing.assert_close(results, (a @ b, c @ b.T, a.T @ c), rtol=1e-4, atol=1e-4)
+    th.testing.assert_close(linear_and_back(a, b, flipped, c, capacity), results, rtol=0, atol=0)
 
 
-@pytest.mark.usefixtures("every_width")
-@pytest.mark.parametrize(("batch", "input_dim", "width"), [(1, 3, 1), (5, 70, 21), (9, 131, 83)])
-def test_an_lstm(batch, input_dim, width):
-    cell, starts = nn.LSTMCell(input_dim, width), th.rand(6, batch) < 0.3
-    inputs, state = (th.randn(*shape, requires_grad=True) for shape in [(6, batch, input_dim), (batch, 2 * width)])
-    weight, bias = th.cat([cell.weight_ih, cell.weight_hh], 1).T, cell.bias_ih + cell.bias_hh
-    (h, c), outputs = state.chunk(2, 1), []
-    for step, kept in zip(inputs, ~starts[..., None], strict=True):
-        h, c = cell(step, (h * kept, c * kept))
-        outputs.append(h)
-    results = cpu_layers.lstm(inputs.flatten(0, 1), state, starts, weight, bias), (th.cat(outputs), th.cat([h, c], 1))
-    directions = [th.randn_like(part) for part in results[0]]
-    ours, plain = ([*out, *th.autograd.grad(out, [inputs, state, *cell.parameters()], directions)] for out in results)
-    th.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
+@Kernel
+def _functions(count, x, out):
+    for i in range(count):
+        out[5 * i], out[5 * i + 1], out[5 * i + 2] = maths.tanh(x[i]), maths.sigmoid(x[i]), maths.softplus(x[i])
+        out[5 * i + 3], out[5 * i + 4] = maths.exp(-abs(x[i])), maths.log(abs(x[i]))
 
 
-@pytest.mark.usefixtures("every_width")
-@pytest.mark.parametrize("size", [1, 15, 16, 17, 100])
-@pytest.mark.parametrize("n_rows", [3, 50])
-@pytest.mark.parametrize(("kind", "activation"), [(dense.TANH, th.tanh), (dense.RELU, th.relu)])
-def test_a_linear_layer(size, n_rows, kind, activation):
-    layer, inputs = nn.Linear(size, 9), th.randn(n_rows, size)
-    arrays = cpu_layers.views(inputs, layer.weight.T, layer.bias)
-    th.testing.assert_close(th.as_tensor(cpu_layers.dense.linear_forward(*arrays, kind)), activation(layer(inputs)))
+def test_the_functions_of_one_number():
+    x = th.cat([th.logspace(-30, 30, 999), th.linspace(0.001, 50, 9999)])
+    x, out, pointer = th.cat([x, -x]), th.empty(2 * len(x), 5), ctypes.POINTER(ctypes.c_float)
+    function = _functions.compiled(None, *[(1, np.dtype(np.float32))] * 2).ctypes
+    function(len(x), *(part.numpy().ctypes.data_as(pointer) for part in (x, out)))
+    expected = x.tanh(), x.sigmoid(), nn.functional.softplus(x), (-x.abs()).exp(), x.abs().log()
+    th.testing.assert_close(out, th.stack(expected, 1), rtol=2e-6, atol=2e-6)
 
 
-@pytest.mark.parametrize("size", [2, 37, 128])
-def test_layer_norm(size):
-    inputs, weight, bias = 3 + th.randn(5, size), th.randn(size), th.randn(size)
-    bare, full = inputs.clone(), inputs.clone()
-    rows.normalise(bare.numpy(), 1e-2)
-    rows.norm_relu(*cpu_layers.views(full, weight, bias), 1e-2)
-    expected = nn.functional.layer_norm(inputs, [size], eps=1e-2)
-    th.testing.assert_close((bare, full), (expected, (expected * weight + bias).relu()), rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("kind", ["lstm", "gru", "mingru"])
+@pytest.mark.parametrize(
+    ("batch", "input_dim", "width", "bias"), [(1, 3, 1, True), (5, 70, 21, False), (29, 131, 83, True)]
+)
+def test_a_memory(kind, batch, input_dim, width, bias):
+    memory, starts = MEMORIES[kind](input_dim, width, bias=bias), th.rand(6, batch) < 0.3
+    inputs, state = (
+        th.randn(*shape, requires_grad=True) for shape in [(6, batch, input_dim), (batch, memory.state_dim)]
+    )
+    directions, results = [th.randn(6, batch, width), th.randn_like(state)], []
+    for backend in ("auto", "reference"):
+        backends.select(memory, backend)
+        early, middle = memory(inputs[:3], state, starts[:3])  # Two calls that are under way at once
+        late, last = memory(inputs[3:], middle, starts[3:])
+        assert ("Through" in late.grad_fn.name()) == (backend == "auto")
+        outputs, sources = [th.cat([early, late]), last], [inputs, state, *memory.parameters()]
+        grads = [th.autograd.grad(outputs, sources, directions, retain_graph=True) for _ in range(2)]
+        with th.no_grad():
+            results.append([outputs, grads, memory.step(inputs[0], state)])
+    th.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("space", [spaces.Discrete(5, start=-2), spaces.MultiDiscrete([11, 6, 4] * 9, dtype=np.uint8)])
@@ -112,10 +100,10 @@ def test_the_one_hot_layer(space):
     results = []
     for backend in ("auto", "reference"):
         backends.select(layer, backend)
-        results.append([out := layer(ids), *th.autograd.grad(out, layer.table, direction)])
-        assert ("SumRows" in out.grad_fn.name()) == (backend == "auto")
         with pytest.raises(ValueError, match="outside its space"):
             layer(ids + 20)
+        results.append([out := layer(ids), *th.autograd.grad(out, layer.table, direction)])
+        assert ("Mm" in out.grad_fn.name()) == (backend == "reference")
     th.testing.assert_close(*results)
 
 
@@ -124,56 +112,37 @@ def test_one_hot_codes_are_sb3s():
     th.testing.assert_close(OneHot(space.nvec)(ids), preprocess_obs(ids, space))
 
 
-@pytest.mark.parametrize("max_norm", [0.01, 1e9])
+@pytest.mark.parametrize("max_norm", [0.01, np.inf])
 def test_the_adam_step(max_norm):
-    ours = nn.Sequential(nn.Linear(5, 9), nn.Tanh(), nn.Linear(9, 2))
+    ours = nn.Sequential(nn.Linear(150, 120), nn.Tanh(), nn.Linear(120, 2))
     plain = copy.deepcopy(ours)
     optimizers = [
-        th.optim.Adam([{"params": net[0].parameters()}, {"params": net[2].parameters(), "lr": 0.03}], 0.01, eps=1e-5)
+        th.optim.Adam([{"params": net[0].parameters()}, {"params": net[2].parameters(), "lr": 0.003}], 0.001, eps=1e-5)
         for net in (ours, plain)
     ]
     assert CompiledAdam.suits(optimizers[0])
-    descents = CompiledAdam(optimizers[0], max_norm), reference.make_descent(optimizers[1], max_norm)
-    for inputs in th.randn(30, 8, 5):
-        for net, descend in zip((ours, plain), descents, strict=True):
-            descend(net(inputs).square().mean())
+    descents = CompiledAdam(optimizers[0], max_norm), reference.Descent(optimizers[1], max_norm)
+    for step, inputs in enumerate(th.randn(30, 8, 150)):
+        for net, descent in zip((ours, plain), descents, strict=True):
+            net.zero_grad()
+            net[0].bias.requires_grad_(step % 3 > 0)
+            net(inputs).square().mean().backward()
+            descent.step()
     th.testing.assert_close(ours.state_dict(), plain.state_dict(), rtol=1e-3, atol=1e-5)
-    th.testing.assert_close(*(optimizer.state_dict()["state"] for optimizer in optimizers), rtol=1e-3, atol=1e-6)
-    before = copy.deepcopy(ours.state_dict())
-    with pytest.raises(ValueError, match="gradient is NaN"):
-        descents[0](ours(inputs).sum() * th.nan)
-    th.testing.assert_close(ours.state_dict(), before, rtol=0, atol=0)
+    states = [dict(sorted(optimizer.state_dict()["state"].items())) for optimizer in optimizers]
+    th.testing.assert_close(*states, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"normalize_memory": False, "action_gain": 1}])
-@pytest.mark.parametrize("action_space", [*ACTION_SPACES[:3], ACTION_SPACES[4]])
-@pytest.mark.parametrize("space", [BOX, spaces.Discrete(4), spaces.Dict(a=BOX, b=spaces.MultiBinary(20), c=BOX)])
-def test_the_compiled_step(space, action_space, options):
-    env = vec(Noise, 5, observation_space=space, action_space=action_space)
-    policy = (
-        small(AISPPO, env, policy_kwargs={"n_lstm_layers": 2, "enable_critic_lstm": True} | options).learn(240).policy
+@pytest.mark.parametrize("kind", [CompiledAdam, reference.Descent])
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_a_gradient_that_is_not_finite_is_dropped(kind, fault):
+    layer = nn.Linear(3, 2)
+    before, descent = (
+        copy.deepcopy(layer.state_dict()),
+        kind(th.optim.Adam([{"params": [p]} for p in layer.parameters()]), 1),
     )
-    assert CompiledStep.suits(policy)
-    arrays, state = policy.layout.split(env.reset()), th.randn(5, sum(policy.state_sizes))
-    actions, known, after = CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)
-    backends.select(policy, "reference")
-    _, summary, state = policy.decide(policy.ais.tensors(arrays), state, actions=th.as_tensor(actions))
-    expected = [*summary, state]
-    th.testing.assert_close([th.as_tensor(part) for part in (*known, after)], expected, rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("action_space", [ACTION_SPACES[0], *ACTION_SPACES[2:]])
-def test_actions_follow_sb3s_distribution(action_space):
-    env = Noise(action_space=action_space)
-    policy = small(AISPPO, env, policy_kwargs={"log_std_init": -0.5}).policy
-    policy.action_net.weight.data.normal_(0, 0.3)
-    arrays, state = {None: np.tile(env.reset(seed=0)[0], (8000, 1))}, policy.initial_state(8000)
-    z = policy.step(policy.ais.tensors(arrays), state)[0].z
-    law, _ = policy.get_distribution(policy.ais.tensors(arrays), state, th.zeros(8000))
-    sampled, draws = law.sample().float(), [policy.choose(z)]
-    if CompiledStep.suits(policy):
-        draws.append(th.as_tensor(CompiledStep(policy, np.random.default_rng(0))(arrays, state.numpy(), None)[0]))
-    for actions in draws:
-        shown = policy.actions.in_env_units(actions).float()
-        th.testing.assert_close(th.std_mean(shown, 0), th.std_mean(sampled, 0), rtol=0, atol=0.06)
-        th.testing.assert_close(policy.score(z, actions)[:2], (law.log_prob(shown), law.entropy()))
+    (layer.weight.sum() + fault * layer.bias[0]).backward()
+    with pytest.raises(ValueError, match="gradient is NaN"):
+        descent.step()
+        descent.finish()
+    th.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)

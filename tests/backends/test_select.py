@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 
 from sb3_ais import AISPPO, Learner, backends
-from sb3_ais.backends import cpu, cpu_actor, cpu_layers
+from sb3_ais.backends import cpu
+from sb3_ais.backends.cpu import crew
 from sb3_ais.envs import VecAIS
 from sb3_ais.networks.memory import LSTMLayer, LSTMMemory
 from tests.toys import BOX, Noise, small, vec, weights
@@ -14,8 +17,7 @@ MIXED = spaces.Dict(numbers=BOX, ids=spaces.MultiDiscrete([3] * 20))
 
 def test_the_reference_backend_calls_no_kernel(algo, monkeypatch, tmp_path):
     small(algo, Noise(MIXED)).save(tmp_path / "model")
-    for module, name in [(cpu_layers, "suits"), (cpu, "make_actor"), (cpu, "make_descent")]:
-        monkeypatch.setattr(module, name, None)
+    monkeypatch.setattr(crew, "_work", None)
     model = algo.load(tmp_path / "model", Noise(MIXED), backend="reference")
     before = weights(model)
     assert not th.equal(weights(model.learn(32)), before) and model.predict(MIXED.sample())[0] in range(3)
@@ -33,16 +35,18 @@ def test_both_backends_take_the_same_gradient_steps():
         model = small(AISPPO, vec(Noise, 3, observation_space=MIXED), learning_rate=0).learn(48)
         model.policy.optimizer.param_groups[0]["lr"], before = 1e-3, weights(model)
         batches = list(model.rollout_buffer.minibatches(16, np.random.default_rng(0), model.device))
-        Learner(model.policy, model.objective, backend=backend).train(batches)
+        replace(model.make_learner(), backend=backend).train(batches)
         changes.append(weights(model) - before)
     assert 0 < (changes[0] - changes[1]).norm() < 0.01 * changes[0].norm()
 
 
-def test_the_default_policy_is_compiled_throughout(algo):
-    policy = small(algo, Noise(MIXED)).policy
-    assert backends.select(policy) is cpu and cpu_actor.CompiledStep.suits(policy)
-    assert cpu.CompiledAdam.suits(policy.optimizer)
-    assert set(cpu_layers.KERNEL_CLASSES.values()) <= set(map(type, policy.modules()))
+def test_the_default_policy_is_compiled_throughout(algo, monkeypatch):
+    model = small(algo, Noise(MIXED)).learn(16)
+    assert backends.select(model.policy) is cpu
+    for owner, name in [(th.Tensor, "backward"), (th.optim.Adam, "step"), (th.nn.functional, "linear")]:
+        monkeypatch.setattr(owner, name, None)
+    before = weights(model)
+    assert not th.equal(weights(model.learn(32)), before)
 
 
 def test_a_subclass_of_a_layer_runs_as_it_is_written():

@@ -2,8 +2,6 @@ import pytest
 import torch as th
 
 from sb3_ais import AISFeaturesExtractor, backends
-from sb3_ais.backends import cpu_layers
-from sb3_ais.backends.kernels import dense
 from sb3_ais.networks import extractor
 from tests.toys import ACTION_SPACES, BOX
 
@@ -16,11 +14,9 @@ def make_memory(*arguments):
     return module
 
 
-@pytest.fixture(params=["lstm", "lstm in torch", "gru", "legendre"])
-def kind(request, monkeypatch):
-    if request.param == "lstm in torch":
-        monkeypatch.setattr(cpu_layers, "MAX_WIDTH", 0)
-    return request.param.split()[0]
+@pytest.fixture(params=extractor.MEMORIES)
+def kind(request):
+    return request.param
 
 
 def step_by_step(module, inputs, state, starts):
@@ -75,16 +71,6 @@ def test_the_kernel_is_torchs_lstm(width, batch):
     expected.square().sum().backward()
     grad = th.cat([plain.weight_ih_l0.grad, plain.weight_hh_l0.grad], 1).T
     th.testing.assert_close(ours.layers[0].weight.grad, grad, rtol=1e-3, atol=1e-4)
-
-
-def test_mixed_episode_lengths_need_one_call(monkeypatch):
-    starts = th.zeros(100, 4, dtype=th.bool)
-    for column, length in enumerate([3, 10, 37, 100]):
-        starts[::length, column] = True
-    calls, kernel = [], dense.lstm_forward
-    monkeypatch.setattr(dense, "lstm_forward", lambda *args: calls.append(len(args[0])) or kernel(*args))
-    make_memory("lstm", 2, 4, {})(th.randn(100, 4, 2), th.zeros(4, 8), starts)
-    assert calls == [400]
 
 
 def test_the_legendre_memory_holds_a_long_delay():

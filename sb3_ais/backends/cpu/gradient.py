@@ -179,7 +179,7 @@ class Batch:
         allowed = np.add.reduceat(
             masks if self.valid is None else masks[self.valid], kind.counts.cumsum() - kind.counts, -1
         )
-        return self.count / np.where(allowed, allowed, kind.counts.max()).sum()
+        return self.count / int(np.where(allowed, allowed, kind.counts.max()).sum())
 
     def add_outcomes(self, heads: AISHeads) -> None:
         rewards = heads.reward_standardiser(self.batch.reward_targets[..., None])

@@ -184,7 +184,7 @@ class Tape:
 
     def sum_outer(self, rows: Node, a: np.ndarray, b: np.ndarray, out: np.ndarray, weight: Weight | None) -> None:
         """Record ``out = a.T @ b``."""
-        if out.strides[0] == 4 and len(out) > 1:
+        if out.strides[0] == 4:
             a, b, out = b, a, out.T
         for top in range(0, out.shape[0], BLOCK):
             for left in range(0, out.shape[1], 128):
