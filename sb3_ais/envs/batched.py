@@ -70,7 +70,7 @@ class Batch(ABC):
         #: A monitor's ``total_steps`` lacks the length of the episode so far, less this.
         self._counted = list(map(len, self.rewards))
         methods = {(type(owner), name) for env in envs for owner, names in self.bypassed(env) for name in names}
-        self._methods = list(zip(*(methods | self.shared_methods), strict=True))
+        self._methods = list(zip(*(methods | self.shared_methods | self.relied_on()), strict=True))
         self._functions = list(map(getattr, *self._methods))
         self._watching: list[tuple[Any, type]] = []
 
@@ -84,6 +84,10 @@ class Batch(ABC):
         """The layers of ``env``, each with the methods that a batch stands in for."""
         return [(layer, ("step", "reset")) for layer in wrappers_of(env)]
 
+    def relied_on(self) -> set[tuple[Any, str]]:
+        """More attributes whose change ends the batch. They are no obstacle: the next batch does without a shortcut."""
+        return set()
+
     @classmethod
     def obstacle(cls, env: gym.Env) -> str | None:
         """Name what in ``env`` a batch would drop, if anything."""
@@ -92,7 +96,7 @@ class Batch(ABC):
                 return f"the wrapper {type(layer).__name__}"
         for owner, names in cls.bypassed(env):
             for name in names:
-                if name in vars(owner) or _is_patched(type(owner), name):
+                if name in vars(owner) or is_patched(type(owner), name):
                     return f"a replaced {type(owner).__name__}.{name}"
         return None
 
@@ -115,7 +119,7 @@ class Batch(ABC):
             COMPILING
             and len({id(env.unwrapped) for env in envs}) == len(envs)
             and all(cls.obstacle(env) is None and cls.is_ready(env) for env in envs)
-            and not any(_is_patched(*method) for method in cls.shared_methods)
+            and not any(is_patched(*method) for method in cls.shared_methods)
         )
 
     def watch(self, layers: list[Any]) -> None:
@@ -173,7 +177,8 @@ class Batch(ABC):
                 monitor["total_steps"] += len(rewards) - counted
 
 
-def _is_patched(cls: type, name: str) -> bool:
+def is_patched(cls: type, name: str) -> bool:
+    """Whether a method or property is the user's code."""
     # Not ``__module__``, which ``functools.wraps`` copies from the original
     method = getattr(cls, name)
     return not getattr(getattr(method, "fget", method), "__globals__", {}).get("__name__", "").startswith(LIBRARIES)

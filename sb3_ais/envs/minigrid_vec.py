@@ -3,62 +3,82 @@
 import itertools
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from minigrid.core.actions import Actions
-from minigrid.core.constants import DIR_TO_VEC
 from minigrid.core.grid import Grid
+from minigrid.core.roomgrid import RoomGrid
 from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
 from minigrid.minigrid_env import MiniGridEnv
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_ais.envs.batched import Batch, BatchedVecEnv, wrappers_of
+from sb3_ais.envs.batched import Batch, BatchedVecEnv, is_patched, wrappers_of
 from sb3_ais.envs.minigrid import MiniGridWrapper
-from sb3_ais.envs.minigrid_view import ADDRESSES, OBJECTS, write_views
+from sb3_ais.envs.minigrid_kernels import ADDRESSES, OBJECTS, write_views
+from sb3_ais.envs.minigrid_levels import LEVEL_METHODS, LEVEL_NAMES, LEVEL_ORIGINALS, level_stand_ins
+from sb3_ais.envs.minigrid_steps import (
+    ACTIONS,
+    ALWAYS_RULED,
+    STEP_ORIGINALS,
+    LeanSteps,
+    NoViews,
+    compiled_step,
+    lineage,
+    ruled_steps,
+)
 
-#: A batch does call ``step``, but a patch of it could change the view that it returns.
+#: A patch of ``step`` could change the view that it returns.
 _ENV_METHODS = ("step", "gen_obs", "gen_obs_grid", "get_view_exts", "front_pos", "dir_vec")
-_ACTIONS = frozenset(map(int, Actions))
-_AHEAD = [tuple(vector.tolist()) for vector in DIR_TO_VEC]
-_PLAIN = frozenset([type(None), *OBJECTS])
-
-
-class _LazyView:
-    """What ``gen_obs``, nine tenths of a step, returns during a batched one. A custom object may still read it."""
-
-    def __init__(self, game: MiniGridEnv):
-        self.game = game
-
-    def __getitem__(self, key: str) -> Any:
-        return MiniGridEnv.gen_obs(self.game)[key]
+#: The same for ``reset``, and a patch of ``_gen_grid`` may look closely at what it builds on.
+_RESET_METHODS = ("reset", "_gen_grid")
 
 
 @cache
-def _lean(cls: type) -> type:
-    """The subclass that an env wears while it takes a batched step."""
+def _dressed(task: type, stand_ins: type) -> type:
+    """A class for an env to wear. The task's own methods come first, and reach the stand-ins through ``super``."""
+    return type(task.__name__, (task, stand_ins), {})
 
-    def front_pos(game: Any) -> Any:
-        # Working with MiniGrid's array takes most of the remaining tenth. Only a custom object could need it.
-        (x, y), (ahead_x, ahead_y) = game.agent_pos, _AHEAD[game.agent_dir]
-        x, y = int(x) + ahead_x, int(y) + ahead_y
-        return (x, y) if type(game.grid.get(x, y)) in _PLAIN else game.agent_pos + game.dir_vec
 
-    return type(cls.__name__, (cls,), {"gen_obs": lambda game: _LazyView(game), "front_pos": property(front_pos)})
+def _reset_methods(task: type) -> list[tuple[type, str]]:
+    return list(itertools.product(lineage(task), _RESET_METHODS))
+
+
+class _Plan(NamedTuple):
+    """
+    The shortcuts that leave an env's behaviour as it is.
+
+    :param ruled: The steps that the task must see, as ``leaves_step`` takes them
+    :param stepping: The class to wear for those
+    :param resetting: The class to wear for a reset; None if the env must make its first observation itself
+    """
+
+    ruled: int
+    stepping: type
+    resetting: type | None
+
+
+def _plan(task: type, has_own_methods: bool) -> _Plan:
+    """Choose the shortcuts for a task, as MiniGrid's classes are now, and an env that may have methods of its own."""
+    lean = STEP_ORIGINALS.intact()
+    ruled, steps = (ruled_steps(task), LeanSteps) if lean else (ALWAYS_RULED, NoViews)
+    if has_own_methods or any(is_patched(*method) for method in _reset_methods(task)):
+        return _Plan(ruled, _dressed(task, steps), None)
+    stepping, resetting = (lean and level_stand_ins(task)) or (steps, steps)
+    return _Plan(ruled, _dressed(task, stepping), _dressed(task, resetting))
 
 
 class _MiniGridBatch(Batch):
-    """The unwrapped envs take their own steps and hold the only copy of each level, so only wrappers are watched."""
+    """The unwrapped envs hold the only copy of each level, so only wrappers are watched."""
 
     honoured = (*Batch.honoured, MiniGridWrapper)
     shared_methods = frozenset(
         [
             *itertools.product([Grid], ["get", "set", "slice", "rotate_left", "process_vis", "encode"]),
             *itertools.product(OBJECTS, ["encode", "see_behind"]),
-            *itertools.product([MiniGridEnv, RoomGridLevel], ["step"]),
+            *itertools.product([MiniGridEnv, RoomGrid, RoomGridLevel], ["step"]),
         ]
     )
 
@@ -66,10 +86,13 @@ class _MiniGridBatch(Batch):
         super().__init__(envs)
         self._spaces = [self._attributes(env, MiniGridWrapper)[0]["_space"] for env in envs]
         space = self._spaces[0]
-        self._counts, self._size = np.min([space.nvec[:3] for space in self._spaces], 0), space.view_shape[0]
-        self._addresses = np.array([id(game) for game in self.games], np.uintp)
-        self._lean = [_lean(game.__class__) for game in self.games]
-        self._obs, self._left = np.zeros((len(envs), *space.shape), space.dtype), np.zeros(len(envs), np.int64)
+        self._shape = space.view_shape[0], *np.min([space.nvec[:3] for space in self._spaces], 0).tolist()
+        self._ids = list(map(id, self.games))
+        self._addresses = np.array(self._ids, np.uintp)
+        plan, names = cache(_plan), (*_RESET_METHODS, *LEVEL_METHODS)
+        self._plans = [plan(game.__class__, bool(vars(game).keys() & names)) for game in self.games]
+        self._ruled = [plan.ruled for plan in self._plans]
+        self._obs = np.zeros((len(envs), *space.shape), space.dtype)
         self._missions: list[str | None] = [None] * len(envs)
         self._outline = self._outline_games()
         self.watch([layer for env in envs for layer in wrappers_of(env)])
@@ -78,6 +101,12 @@ class _MiniGridBatch(Batch):
     def bypassed(cls, env: gym.Env) -> list[tuple[Any, tuple[str, ...]]]:
         ours = [(layer, ("observation",)) for layer in wrappers_of(env) if isinstance(layer, MiniGridWrapper)]
         return [*super().bypassed(env), *ours, (env.unwrapped, _ENV_METHODS)]
+
+    def relied_on(self) -> set[tuple[Any, str]]:
+        names: set[tuple[Any, str]] = {*STEP_ORIGINALS.pairs(), *LEVEL_ORIGINALS.pairs(), *LEVEL_NAMES}
+        for task in set(map(type, self.games)):
+            names.update(_reset_methods(task), itertools.product([task], LEVEL_METHODS))
+        return {name for name in names if hasattr(*name)}
 
     @classmethod
     def obstacle(cls, env: gym.Env) -> str | None:
@@ -103,38 +132,47 @@ class _MiniGridBatch(Batch):
                 if games[index].mission is not self._missions[index]:
                     space, mission = self._spaces[index], games[index].mission
                     obs[index, -space.n_constant :], self._missions[index] = space.tokens(mission), mission
-        n_left = write_views(
-            self._addresses[first:last], ADDRESSES, self._counts, self._size, obs[first:last], self._left
-        )
-        if n_left:
-            for index in first + self._left[:n_left]:
-                obs[index] = self._spaces[index].encode(games[index].gen_obs())
+        while (index := write_views(self._addresses, first, last, ADDRESSES, self._shape, obs)) < last:
+            obs[index], first = self._spaces[index].encode(games[index].gen_obs()), index + 1
+
+    def _reset(self, index: int, firsts: dict[int, Any]) -> dict[str, Any]:
+        """Start an episode and return its info. If the env makes the first observation, that goes into ``firsts``."""
+        game, dressed = self.games[index], self._plans[index].resetting
+        if dressed is None:
+            firsts[index], info = game.reset()
+            return info
+        cls, game.__class__ = type(game), dressed
+        try:
+            return game.reset()[1]
+        finally:
+            game.__class__ = cls
 
     def step(self, actions: np.ndarray, reset_infos: list[dict[str, Any]]) -> VecEnvStepReturn | None:
-        chosen = actions.tolist()
-        if not _ACTIONS.issuperset(chosen):
+        chosen, n_envs = actions.tolist(), len(actions)
+        if not ACTIONS.issuperset(chosen):
             return None
         firsts: dict[int, Any] = {}
-        infos: list[dict[str, Any]] = []
-        rewards, dones = np.zeros(len(chosen), np.float32), np.zeros(len(chosen), bool)
-        for game, lean, action, history in zip(self.games, self._lean, chosen, self.rewards, strict=True):
-            cls, game.__class__ = type(game), lean
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in chosen]
+        rewards, dones = np.zeros(n_envs, np.float32), np.zeros(n_envs, bool)
+        # ``map`` is lazy, so the envs take their steps in order, whoever takes them.
+        left = map(compiled_step(), self._ids, chosen, self._ruled, map(id, self.rewards), itertools.repeat(ADDRESSES))
+        for index in itertools.compress(range(n_envs), left):
+            game = self.games[index]
+            cls, game.__class__ = type(game), self._plans[index].stepping
             try:
-                _, reward, terminated, truncated, info = game.step(action)
+                _, reward, terminated, truncated, info = game.step(chosen[index])
             finally:
                 game.__class__ = cls
-            history.append(float(reward) if reward else 0.0)
-            info["TimeLimit.truncated"] = truncated and not terminated
-            if reward or terminated or truncated:
-                index = len(infos)
+            self.rewards[index].append(float(reward))
+            info["TimeLimit.truncated"], infos[index] = truncated and not terminated, info
+            if reward:
                 rewards[index] = reward
-                if terminated or truncated:
-                    dones[index] = True
-                    self._observe(index, index + 1)
-                    self.finish_episode(index, info, self._obs[index].copy())
-                    firsts[index], reset_infos[index] = game.reset()
-            infos.append(info)
-        self._observe(0, len(chosen))
+            if terminated or truncated:
+                dones[index] = True
+                self._observe(index, index + 1)
+                self.finish_episode(index, info, self._obs[index].copy())
+                reset_infos[index] = self._reset(index, firsts)
+        self._observe(0, n_envs)
         obs = self._obs.copy()
         for index, first in firsts.items():
             obs[index] = self._spaces[index].encode(first)

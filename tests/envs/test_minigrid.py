@@ -1,5 +1,3 @@
-import os
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,15 +7,11 @@ from minigrid.utils.baby_ai_bot import BabyAIBot
 from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, RGBImgPartialObsWrapper
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 
 from sb3_ais.envs import MiniGridVecEnv, MiniGridWrapper, PreviousReward, make_minigrid_vec_env, minigrid_vec
-from tests.envs.twins import step_both
+from tests.envs.twins import ALL_IDS, EVERY_TASK, both, step_both
 
-#: MINIGRID_TASKS=all compares every registered task.
-EVERY_TASK = os.environ.get("MINIGRID_TASKS") == "all"
-ALL_IDS = [name for name in gym.registry if name.startswith(("MiniGrid-", "BabyAI-"))]
 SOME_IDS = [
     "MiniGrid-Dynamic-Obstacles-6x6-v0",
     "MiniGrid-MemoryS7-v0",
@@ -30,14 +24,6 @@ SOME_IDS = [
 EMPTY = "MiniGrid-Empty-Random-6x6-v0"
 
 
-def both(env_id, n_envs, seed=3, **kwargs):
-    fast = make_minigrid_vec_env(env_id, n_envs, seed, **kwargs)
-    assert isinstance(fast, MiniGridVecEnv)
-    plain = make_vec_env(env_id, n_envs, seed, wrapper_class=MiniGridWrapper, **kwargs)
-    np.testing.assert_array_equal(fast.reset(), plain.reset())
-    return fast, plain
-
-
 @pytest.mark.parametrize("env_id", ALL_IDS if EVERY_TASK else list(map(str, SOME_IDS)))
 def test_it_equals_minigrid_step_for_step(env_id, monkeypatch):
     try:
@@ -47,7 +33,13 @@ def test_it_equals_minigrid_step_for_step(env_id, monkeypatch):
     fast, plain = both(env_id, 4)
     rng, episodes = np.random.default_rng(0), 0
     write_views, left_to_minigrid = minigrid_vec.write_views, []
-    monkeypatch.setattr(minigrid_vec, "write_views", lambda *args: left_to_minigrid.append(write_views(*args)))
+
+    def counting(games, first, last, *rest):
+        stop = write_views(games, first, last, *rest)
+        left_to_minigrid.append(stop < last)
+        return stop
+
+    monkeypatch.setattr(minigrid_vec, "write_views", counting)
     for step in range(400):
         if step % 150 == 149:
             for env in (fast, plain):
