@@ -120,7 +120,7 @@ def entries(runs: pd.DataFrame) -> str:
 
 
 def memories(runs: pd.DataFrame) -> str:
-    kinds = ["LSTM", "GRU", "Legendre"]
+    kinds = ["LSTM", "GRU", "minGRU", "Legendre"]
     rows = [
         [name, *(each_seed(choose(task, labels=[f"{OURS} {kind.lower()}"])) for kind in kinds)]
         for name, task in choose(runs).groupby("task")
@@ -160,6 +160,11 @@ def learner_note(saved: dict) -> str:
     return f"Geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x, without exempt rows."
 
 
+def pufferlib_note(saved: dict) -> str:
+    means = (statistics.geometric_mean(row[name]["median"] for row in saved["rows"]) for name in ("plain", "default"))
+    return "Geometric means {:.1f}x and {:.1f}x.".format(*means)
+
+
 def env_note(saved: dict) -> str:
     ratios = [row["ratio"]["median"] for row in saved["rows"] if row["n_envs"] == 32]
     return f"Median at 32 envs {statistics.median(ratios):.1f}x, lowest {min(ratios):.1f}x."
@@ -180,6 +185,16 @@ SAVED = {
         learner_note,
         names=3,
     ),
+    "speed_pufferlib": columns(
+        {
+            "Envs x steps, batch, epochs": "{batches}",
+            "PufferLib": "{peer:,.0f}",
+            "AISPPO with its network": RATIO.replace("ratio", "plain"),
+            "AISPPO as it comes": RATIO.replace("ratio", "default"),
+        },
+        pufferlib_note,
+    ),
+    "speed_cores": columns({"Run": "{run}", "One thread": "{rate:,.0f}", "Two threads": RATIO.replace(".1f", ".2f")}),
     "speed_zoo": columns(
         {"Run": "{run}", "Steps/s": "{rate:,.0f}", "AISPPO on the fast env is": RATIO},
         "The matrix products alone, at {gflops:.0f} GFLOP/s, would allow {limit:,.0f} steps/s.",
@@ -191,7 +206,7 @@ SAVED = {
     "speed_calls": columns({"Call": "{call}", "AISPPO": "{ours:.4g}", "RecurrentPPO": "{peer:.4g}", "Ratio": RATIO}),
     "speed_memory": columns(
         {"Rollout": "{rollout}", "AISPPO": "{ours:,.0f}", "RecurrentPPO": "{peer:,.0f}"},
-        "AISPPO on KeyCorridorS3R3 peaks at {early:,.0f} after 30 rollouts, and at {late:,.0f} after 300.",
+        "AISPPO on KeyCorridorS3R3 peaks at {early:,.0f} after 30 rollouts, and at {late:,.0f} after 3,000.",
     ),
     "speed_features": columns({"Option": "{option}", "Steps/s": "{rate:,.0f}", "Share": "{share:.2f}"}),
     "speed_analysis": columns(

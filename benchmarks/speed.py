@@ -3,7 +3,9 @@ Time sb3_ais beside its peers. Each section prints its table, and replaces its o
 
     python benchmarks/speed.py [SECTION ...]
 
-Contenders take turns on one thread. A ratio is the median over the rounds, with the lowest and highest in brackets.
+Contenders take turns, on one thread unless the section is `cores`.
+The section `pufferlib` runs once `python benchmarks/puffer.py` has set that up.
+ A ratio is the median over the rounds, with the lowest and highest in brackets.
 """
 
 import os
@@ -24,6 +26,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import puffer
 import torch as th
 from doc_tables import render
 from measured import add_results_option, save
@@ -33,7 +36,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_ais import AISPPO, NoveltyBonus
 from sb3_ais.analysis import export_onnx, inspect
-from sb3_ais.backends.kernels.dense import add_product
+from sb3_ais.backends.cpu import operations
+from sb3_ais.backends.cpu.tape import Tape
 from sb3_ais.benchmark.plan import Protocol, plan_runs
 from sb3_ais.benchmark.run import set_up
 from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
@@ -41,6 +45,7 @@ from sb3_ais.networks.extractor import MEMORIES
 
 ROUNDS = 3
 OURS, PEER = "AISPPO", "RecurrentPPO"
+ZOO_TASK = "MiniGrid-KeyCorridorS3R3-v0"
 ENV_TASKS = (
     "Empty-8x8 FourRooms DoorKey-8x8 SimpleCrossingS9N1 SimpleCrossingS11N5 LavaCrossingS9N2 KeyCorridorS3R3 "
     "KeyCorridorS6R3 ObstructedMaze-1Dlh MemoryS13 MultiRoom-N6 Fetch-5x5-N2 GoToDoor-5x5 Dynamic-Obstacles-8x8 Unlock"
@@ -86,6 +91,68 @@ def learner():
     return {"rows": rows}
 
 
+def pufferlib():
+    """Steps per second beside PufferLib, on an env that costs nothing: with its network, and as we come."""
+    rows, plain = [], {"ais_coef": 0, "policy_kwargs": {"net_arch": []}}
+    for n_envs, batch_size, n_epochs in (
+        (1, 32, 3),
+        (8, 256, 3),
+        (32, 256, 4),
+        (64, 512, 2),
+        (256, 2048, 2),
+        (1024, 8192, 1),
+    ):
+        steps, contenders = n_envs * puffer.N_STEPS, {"peer": puffer.trainer(n_envs, batch_size, n_epochs)}
+        arguments = {"n_steps": puffer.N_STEPS, "batch_size": batch_size, "n_epochs": n_epochs, "seed": 0}
+        for name, options in {"plain": plain, "default": {}}.items():
+            model = AISPPO("MlpLstmPolicy", puffer.ReelVecEnv(n_envs), **arguments, **options)
+            contenders[name] = functools.partial(model.learn, steps, reset_num_timesteps=False)
+        race(contenders, 0, 2)
+        rates = race(contenders, 0.6)
+        row = {
+            "batches": f"{n_envs} x {puffer.N_STEPS}, {batch_size}, {n_epochs}",
+            "peer": np.median(rates["peer"]) * steps,
+        }
+        rows.append(row | {name: spread(rates[name] / rates["peer"]) for name in ("plain", "default")})
+    return {"rows": rows}
+
+
+def zoo_entry(folder, variants):
+    """The manager and the model of each variant of the KeyCorridorS3R3 entry."""
+    runs = plan_runs([], [ZOO_TASK], [0], list(variants.items()), Protocol())
+    return {run.variant: set_up(run, Path(folder)) for run in runs}
+
+
+def cores():
+    """Steps per second on one thread and on two. It needs two idle cores."""
+
+    def on(threads, train):
+        th.set_num_threads(threads)
+        train()
+        th.set_num_threads(1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        ((manager, entry),) = zoo_entry(folder, {"entry": {"algo": "ais_ppo"}}).values()
+    models = {"the zoo's KeyCorridorS3R3 entry": (entry, manager.callbacks)}
+    for setting in (TUNED[0], TUNED[3], TUNED[5], TUNED[6]):
+        models[str(setting).replace(" |", ";")] = setting.make_model(OURS), None
+    rows = []
+    for name, (model, callback) in models.items():
+        train = trainer(model, callback)
+        one, two = race({threads: functools.partial(on, threads, train) for threads in (1, 2)}, 1).values()
+        rows.append({"run": name, "rate": np.median(one) * model.n_envs * model.n_steps, "ratio": spread(two / one)})
+    return {"rows": rows}
+
+
+def peak_products():
+    """Multiplications per second of our matrix product, on a size that suits it."""
+    tape, inputs = Tape(144, learning=False), th.zeros(1, 144, 256).numpy()
+    operations.linear(tape, [tape.input("x", 256)], tape.weight(th.zeros(256, 512)), None)
+    tape.finish()
+    tape.run((1, 144), {"x": inputs}, {})
+    return race({0: lambda: tape.run((1, 144), {}, {})})[0].max() * 144 * 256 * 512
+
+
 def env():
     """Steps per second of the MiniGrid VecEnv and of `DummyVecEnv`, under random actions, resets included."""
     rows = []
@@ -111,8 +178,8 @@ def play(venv, actions):
 
 def zoo():
     """The KeyCorridorS3R3 entry as the zoo builds it, bonus included, with the same batch settings for all."""
-    task, stock = "MiniGrid-KeyCorridorS3R3-v0", {"vec_env_wrapper": None}
-    entry = plan_runs(["ais_ppo"], [task], [0], [], Protocol())[0].hyperparams
+    stock = {"vec_env_wrapper": None}
+    entry = plan_runs(["ais_ppo"], [ZOO_TASK], [0], [], Protocol())[0].hyperparams
     peer = {key: entry[key] for key in ("n_envs", "n_steps", "batch_size", "n_epochs")} | {"algo": "ppo_lstm"}
     shared = {"policy_kwargs.shared_lstm": True, "policy_kwargs.enable_critic_lstm": False}
     usual = {"policy": "MlpLstmPolicy", "policy_kwargs": None, "callback": None}
@@ -126,8 +193,7 @@ def zoo():
         "RecurrentPPO, its default network on `FlatObsWrapper`, no bonus": peer | stock | usual,
     }
     with tempfile.TemporaryDirectory() as folder:
-        runs = plan_runs([], [task], [0], list(variants.items()), Protocol())
-        built = {run.variant: set_up(run, Path(folder)) for run in runs}
+        built = zoo_entry(folder, variants)
         rates = race({name: trainer(model, manager.callbacks) for name, (manager, model) in built.items()}, 2)
     fastest, rollout = rates["AISPPO, fast env"], entry["n_envs"] * entry["n_steps"]
     rows = [
@@ -137,10 +203,9 @@ def zoo():
 
     model = built["AISPPO, fast env"][1]
     sizes = {name: p.numel() for name, p in model.policy.named_parameters() if p.ndim == 2 and "tables" not in name}
-    acting = sum(size for name, size in sizes.items() if not name.startswith("heads"))
+    acting = sum(size for name, size in sizes.items() if ".heads." not in name)
     training = sum(size * (model.transition_share if "transition" in name else 1) for name, size in sizes.items())
-    a, b, c = (th.zeros(shape).numpy() for shape in ((256, 256), (256, 512), (256, 512)))
-    peak = race({0: lambda: add_product(a, False, b, c)})[0].max() * 256 * 256 * 512
+    peak = peak_products()
     limit = peak / (acting + 3 * model.n_epochs * training)
     return {"rows": rows, "gflops": 2 * peak / 1e9, "limit": limit}
 
@@ -178,14 +243,19 @@ def calls():
         compare("`save`", lambda name: lambda: models[name].save(Path(folder, name)))
         compare("`load`", lambda name: lambda: type(models[name]).load(Path(folder, name)))
 
-        def python(*words):
-            return lambda: subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+        def python(*words, cold=False):
+            def run():
+                env = os.environ | ({"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)} if cold else {})
+                subprocess.run([sys.executable, *words], cwd=folder, env=env, check=True, capture_output=True)
+
+            return run
 
         packages = {OURS: "sb3_ais", PEER: "sb3_contrib"}
         compare("import", lambda name: python("-c", f"from {packages[name]} import {name}"), 0)
         flags = "--env CartPoleNoVel-v1 -n 1 -params n_envs:1 n_steps:32 batch_size:32 n_epochs:1"
         starts = {OURS: f"-m sb3_ais train {flags}", PEER: f"-m rl_zoo3.train --algo ppo_lstm {flags}"}
         compare("zoo start-up, to one update", lambda name: python(*starts[name].split()), 0)
+        compare("the same, before kernels are compiled", lambda name: python(*starts[name].split(), cold=True), 0)
     return {"rows": rows}
 
 
@@ -209,7 +279,7 @@ def memory():
     for setting in (grid, replace(grid, n_steps=1280), image, replace(image, n_steps=1280)):
         (ours,), (peer,) = measure(setting, OURS, [1]), measure(setting, PEER, [1])
         rows.append({"rollout": f"{setting.kind}, {setting.n_envs} x {setting.n_steps}", "ours": ours, "peer": peer})
-    early, late = measure(TUNED[4], OURS, [30, 270])
+    early, late = measure(TUNED[4], OURS, [30, 2970])
     return {"rows": rows, "early": early, "late": late}
 
 
@@ -235,9 +305,11 @@ def features():
             '`ipm="mmd"`': trainer(model(ipm="mmd")),
             '`ipm="energy"`': trainer(model(ipm="energy")),
             '`memory="gru"`': trainer(model(policy_kwargs={"memory": "gru"})),
+            '`memory="mingru"`': trainer(model(policy_kwargs={"memory": "mingru"})),
             '`memory="legendre"`': trainer(model(policy_kwargs={"memory": "legendre"})),
             '`ais_target="z"`': trainer(model(policy_kwargs={"ais_target": "z"})),
             "action masks": trainer(model(AllAllowed)),
+            '`backend="reference"`': trainer(model(backend="reference")),
         },
         {
             "default, BabyAI-GoToLocal without its mission": trainer(grid("BabyAI-GoToLocal-v0", mission=False)),
@@ -277,13 +349,18 @@ def analysis():
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (learner, env, zoo, calls, memory, features, analysis)}
+    every = learner, pufferlib, cores, env, zoo, calls, memory, features, analysis
+    sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     add_results_option(parser)
     args = parser.parse_args()
     if unknown := [name for name in args.sections if name not in sections]:
         parser.error(f"there is no section {unknown[0]}: choose from {', '.join(sections)}")
+    if not puffer.LIBRARY.exists():
+        if "pufferlib" in args.sections:
+            parser.error("PufferLib is not set up: run python benchmarks/puffer.py")
+        del sections["pufferlib"]
     for name in args.sections or sections:
         save(args.results / f"speed_{name}.json", sections[name]())
         print(f"## {name}\n\n{sections[name].__doc__}\n\n{render(f'speed_{name}', args.results)}", flush=True)

@@ -1,9 +1,9 @@
 """
 Numba's ``njit``, with the choices that all of our compiled functions share. Numba is imported on first use.
 
-A function that calls another gets its own copy of it, optimised a second time, and which copy runs depends on what was in
-the cache. ``fastmath`` would let the copies round differently, and one seed give two runs. So it is only for a function
-that no other calls, and whose own helpers are ``inline="always"``.
+A function that calls another gets its own copy of it, optimised a second time, and which copy runs depends on what was
+in the cache. ``fastmath`` would let the copies round differently, and one seed give two runs. So it is only for a
+function that no other calls, and whose own helpers are ``inline="always"``.
 """
 
 from collections.abc import Callable

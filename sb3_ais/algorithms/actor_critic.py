@@ -38,6 +38,7 @@ class AISActorCritic(AISAlgorithm):
     auto_batches = (128, 1)
     action_values = True
     monte_carlo: bool
+    stop_gradient: bool
 
     def __init__(
         self,

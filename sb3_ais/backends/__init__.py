@@ -1,6 +1,7 @@
 """The one place that decides whether networks run as plain torch, or on faster code that does the same."""
 
 import sys
+from types import ModuleType
 from typing import Any
 
 import torch as th
@@ -21,7 +22,8 @@ def select(networks: th.nn.Module, name: str | None = None) -> Any:
     name = name or vars(networks).get("_backend", "auto")
     if name not in ("auto", "reference"):
         raise ValueError(f"Unknown backend {name!r}: choose 'auto' or 'reference'.")
-    backend, swaps = reference, getattr(sys.modules.get("sb3_ais.backends.cpu.layers"), "PLAIN_CLASSES", {})
+    backend: ModuleType = reference
+    swaps = getattr(sys.modules.get("sb3_ais.backends.cpu.layers"), "PLAIN_CLASSES", {})
     if name == "auto" and next(networks.parameters()).is_cpu and compiling():
         from sb3_ais.backends import cpu  # Which loads Numba
 

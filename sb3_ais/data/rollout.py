@@ -217,10 +217,10 @@ class Rollout:
         return min(len(self.states) * self.n_envs, math.ceil(self.buffer_size * self.n_envs / batch_size))
 
     def minibatches(self, batch_size: int, rng: np.random.Generator, device: th.device) -> Iterator[Sequences]:
-        """Shuffle the sequences and deal them out. A short one is padded with its last step. Shapes are not by chance."""
+        """Shuffle the sequences and deal them out. A short one is padded with its last step."""
         states = self.states.reshape(-1, self.states.shape[2])
         order, count = rng.permutation(len(states)), self.n_minibatches(batch_size)
-        if self.buffer_size % self.bptt_steps:  # Each minibatch gets its share of the short ones
+        if self.buffer_size % self.bptt_steps:  # Each gets its share of the short ones, so that shapes repeat
             order = order[np.argsort(order >= len(states) - self.n_envs, kind="stable")]
         for sequences in (order[first::count] for first in range(count)):
             chunk, env = np.divmod(sequences, self.n_envs)

@@ -278,7 +278,7 @@ class AIS(nn.Module):
 
         :param read_out: Let termination train only its own output. Training z on it slows an agent under sparse reward.
         """
-        heads, weights, values = self.heads, self.loss_weights(ais_lambda), []
+        heads, weights, values = self.heads, self.loss_weights(ais_lambda), list[th.Tensor]()
         inputs = th.cat([z, self.generator.actions.encode(batch.steps(batch.actions))], 1)
         if "ais_reward_loss" in weights:  # Rewards can be rare, so all steps are used
             values += heads.outcome_losses(

@@ -217,7 +217,7 @@ class AISHeads(nn.Module):
         for law, parameters in self._laws(inputs):
             targets = law.targets(law.leaf.of(next_observation)).masked_fill(unknown[:, None], 0)
             scores.append(law.score(ipm, parameters, targets))
-        return sum(scores).masked_fill(unknown, 0).sum() / (len(scores) * known.count_nonzero().clamp(min=1))  # type: ignore[attr-defined]
+        return th.stack(scores).mean(0).masked_fill(unknown, 0).sum() / known.count_nonzero().clamp(min=1)
 
     def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[Key, dict[str, th.Tensor]]]:
         """The expected reward, the chance of termination, and the law of each next array, in the env's units."""

@@ -221,7 +221,7 @@ def run(loss: Loss, learner: Any, weights: dict[str, float], batch: Sequences) -
     given.inputs |= loss.networks.observations(arrays)
     features = {encoder: encoder(batch.all_rows(batch.observations)) for encoder in loss.networks.in_torch}
     given.inputs |= {encoder: part.detach().numpy().reshape(*given.shape, -1) for encoder, part in features.items()}
-    grads = {encoder: np.empty_like(given.inputs[encoder]) for encoder in tape.outputs}
+    grads = {encoder: np.empty_like(given.inputs[encoder]) for encoder in features if encoder in tape.outputs}
     tape.pack()
     tape.run(given.shape, given.inputs, grads)
     loss.networks.require_in_space(arrays)

@@ -102,7 +102,7 @@ def _through(layer: Any, shape: Any, constants: dict[str, Any], *sources: th.Ten
 class _KernelLayer:
     """Runs a whole batch of sequences, episode starts and all, in one call."""
 
-    sources, results = ["inputs", "state"], ["outputs", "last"]  # noqa: RUF012
+    sources, results = ["inputs", "state"], ["outputs", "last"]
     input_dim: int
     state_dim: int
 

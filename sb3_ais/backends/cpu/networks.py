@@ -173,7 +173,7 @@ class Networks:
         (values,) = self.dense(latent, policy.value_net)
         if policy.advantage_net is None:
             return values, values
-        return values, ops.add_dot(self.tape, values, *self.dense(latent, policy.advantage_net), codes)
+        return values, ops.add_dot(self.tape, values, self.dense(latent, policy.advantage_net)[0], codes)
 
     def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""

@@ -52,7 +52,7 @@ def _write(_: Any, address: Any, index: Any, value: Any, add: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, args: Any) -> None:
         builder.atomic_rmw("add" if add.literal_value else "xchg", _place(builder, *args[:2]), args[2], "seq_cst")
 
-    return isinstance(add, types.Literal) and (types.void(*[types.int64] * 3, add), generate) or None
+    return (types.void(*[types.int64] * 3, add), generate) if isinstance(add, types.Literal) else None
 
 
 @intrinsic
