@@ -1,5 +1,5 @@
 """
-PufferLib's PPO as a contender. It is optional: this sets it up in ``build/pufferlib``, and changes no installed package.
+PufferLib's PPO as a contender. It is optional. This sets it up in ``build/pufferlib``, and installs nothing else.
 
     python benchmarks/puffer.py
 

@@ -149,8 +149,8 @@ def peak_products():
     tape, inputs = Tape(144, learning=False), th.zeros(1, 144, 256).numpy()
     operations.linear(tape, [tape.input("x", 256)], tape.weight(th.zeros(256, 512)), None)
     tape.finish()
-    tape.run((1, 144), {"x": inputs}, {})
-    return race({0: lambda: tape.run((1, 144), {}, {})})[0].max() * 144 * 256 * 512
+    tape.run(1, slice(0, 144), {"x": inputs}, {})
+    return race({0: lambda: tape.run(1, slice(0, 144), {}, {})})[0].max() * 144 * 256 * 512
 
 
 def env():

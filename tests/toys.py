@@ -163,7 +163,10 @@ def logged(model, name):
     return model.logger.name_to_value.get(f"train/{name}")
 
 
+def whole_batch(model):
+    return next(model.rollout_buffer.minibatches(10**6, np.random.default_rng(0), model.device))
+
+
 def whole_loss(model):
     """The loss and the logs of one minibatch that holds the whole rollout."""
-    (batch,) = model.rollout_buffer.minibatches(10**6, np.random.default_rng(0), model.device)
-    return model.make_learner().loss(batch)
+    return model.make_learner().loss(whole_batch(model))

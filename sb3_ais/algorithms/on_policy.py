@@ -277,9 +277,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         self._advantage_scale = self._advantage_scale.after_single_terms(advantages - advantages.mean())
         if self.ais_coef:
             policy.ais.observe(buffer.sequences(rows[:, None], self.device) for rows in buffer.blocks())
-        batches = (
-            batch for _ in range(self.n_epochs) for batch in buffer.minibatches(self.batch_size, rng, self.device)
-        )
+        batches = buffer.epochs(self.batch_size, self.n_epochs, rng, self.device)
         limit = self.target_kl
         stop = None if limit is None else lambda logs: logs.get("approx_kl", 0) > 1.5 * limit
         self._record(self.make_learner().train(batches, stop, observe=False))

@@ -4,19 +4,19 @@ Acting and learning in plain torch: for any policy and any device, and the twin 
 The state stays on the device from step to step, and an update reads nothing back until it is over.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch as th
 
-from sb3_ais.data.sequences import Sequences
+from sb3_ais.data.sequences import Block
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.policies import AISPolicy
 
-#: Gives the parameters their gradients on a batch, and returns the logs: numbers, or tensors that hold one
-Gradient: TypeAlias = Callable[[Sequences], dict[str, Any]]
+#: For each batch of a block in turn, gives the parameters their gradients, and yields the logs as numbers or tensors
+Gradients: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
 
 
 class Actor:
@@ -102,14 +102,15 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
     return Actor(policy, generator)
 
 
-def make_gradient(learner: Any) -> Gradient:
-    """The gradient of a ``Learner``'s loss, for one update."""
+def make_gradients(learner: Any) -> Gradients:
+    """The gradients of a ``Learner``'s loss, for one update."""
 
-    def compute(batch: Sequences) -> dict[str, Any]:
-        loss, logs = learner.loss(batch)
-        learner.policy.optimizer.zero_grad()
-        loss.backward()
-        return logs
+    def compute(block: Block) -> Iterator[dict[str, Any]]:
+        for batch in block.batches():
+            loss, logs = learner.loss(batch)
+            learner.policy.optimizer.zero_grad()
+            loss.backward()
+            yield logs
 
     return compute
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch as th
 
 from sb3_ais._jit import njit
 from sb3_ais.data.endings import Endings
-from sb3_ais.data.sequences import Sequences, as_array
+from sb3_ais.data.sequences import Block, Sequences, as_array
 from sb3_ais.layout import Arrays, Layout
 
 
@@ -58,6 +59,8 @@ class Rollout:
     ):
         self.in_env_units = in_env_units
         self.layout, self.buffer_size, self.n_envs, self.bptt_steps = layout, n_steps, n_envs, bptt_steps
+        #: So many observations are small enough to copy as floats
+        self.block_size = min(max(2**21 // sum(leaf.size for leaf in layout.leaves), 1), 4096)
         shape = (n_steps, n_envs)
         # One more step holds the observation that follows the rollout.
         self._observations = {
@@ -152,10 +155,9 @@ class Rollout:
         return arrays
 
     def blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
-        """Split ``rows``, by default all, into blocks whose observations are small enough to copy as floats."""
+        """Split ``rows``, by default all, into blocks of ``block_size``."""
         rows = np.arange(self.buffer_size * self.n_envs) if rows is None else rows
-        size = int(np.clip(2**21 // sum(leaf.size for leaf in self.layout.leaves), 1, 4096))
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        return [rows[start : start + self.block_size] for start in range(0, len(rows), self.block_size)]
 
     def compute_returns(self, estimates: np.ndarray, bootstraps: np.ndarray, gamma: float, trace: float) -> None:
         """
@@ -216,16 +218,36 @@ class Rollout:
         """The fewest minibatches of whole sequences that average ``batch_size`` steps or less."""
         return min(len(self.states) * self.n_envs, math.ceil(self.buffer_size * self.n_envs / batch_size))
 
+    def _deal(self, batch_size: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, int]]:
+        """Shuffle the sequences into minibatches. Yield the indices of each, and the length of its longest."""
+        total, count = len(self.states) * self.n_envs, self.n_minibatches(batch_size)
+        order, rest = rng.permutation(total), self.buffer_size % self.bptt_steps
+        if rest:  # Each gets its share of the short ones, so that shapes repeat
+            order = order[np.argsort(order >= total - self.n_envs, kind="stable")]
+        for first in range(count):
+            yield order[first::count], rest if rest and order[first] >= total - self.n_envs else self.bptt_steps
+
+    def _block(self, minibatches: list[np.ndarray], length: int, device: th.device) -> Block:
+        chunk, env = np.divmod(np.concatenate(minibatches), self.n_envs)
+        steps = chunk * self.bptt_steps + np.arange(length)[:, None]
+        valid = steps < self.buffer_size if steps[-1].max() >= self.buffer_size else None
+        rows = np.minimum(steps, self.buffer_size - 1) * self.n_envs + env
+        edges = [0, *accumulate(map(len, minibatches))]
+        return Block(self.sequences(rows, device, self.states[chunk, env], valid), edges)
+
     def minibatches(self, batch_size: int, rng: np.random.Generator, device: th.device) -> Iterator[Sequences]:
         """Shuffle the sequences and deal them out. A short one is padded with its last step."""
-        states = self.states.reshape(-1, self.states.shape[2])
-        order, count = rng.permutation(len(states)), self.n_minibatches(batch_size)
-        if self.buffer_size % self.bptt_steps:  # Each gets its share of the short ones, so that shapes repeat
-            order = order[np.argsort(order >= len(states) - self.n_envs, kind="stable")]
-        for sequences in (order[first::count] for first in range(count)):
-            chunk, env = np.divmod(sequences, self.n_envs)
-            length = min(self.bptt_steps, self.buffer_size - chunk.min() * self.bptt_steps)
-            steps = chunk * self.bptt_steps + np.arange(length)[:, None]
-            valid = steps < self.buffer_size if steps[-1].max() >= self.buffer_size else None
-            rows = np.minimum(steps, self.buffer_size - 1) * self.n_envs + env
-            yield self.sequences(rows, device, state=states[sequences], valid=valid)
+        for block in self.epochs(batch_size, 1, rng, device):
+            yield from block.batches()
+
+    def epochs(self, batch_size: int, n_epochs: int, rng: np.random.Generator, device: th.device) -> Iterator[Block]:
+        """The ``minibatches`` of several epochs, in blocks."""
+        waiting: list[np.ndarray] = []
+        length = size = 0
+        for sequences, own in (minibatch for _ in range(n_epochs) for minibatch in self._deal(batch_size, rng)):
+            if waiting and (own != length or size + own * len(sequences) > self.block_size):
+                yield self._block(waiting, length, device)
+                waiting, size = [], 0
+            waiting.append(sequences)
+            length, size = own, size + own * len(sequences)
+        yield self._block(waiting, length, device)

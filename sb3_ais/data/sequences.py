@@ -1,7 +1,10 @@
 """The one form in which networks and losses get experience, wherever it came from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -94,3 +97,32 @@ class Sequences:
         """Whether autograd follows one of the tensors."""
         parts = (value.values() if isinstance(value, dict) else (value,) for value in vars(self).values())
         return any(part is not None and part.requires_grad for some in parts for part in some)
+
+
+class Block(NamedTuple):
+    """
+    Several batches side by side, so that they are gathered, sent to a device and prepared at once.
+
+    :param sequences: All of them
+    :param edges: The first sequence of each, and then the number of sequences
+    """
+
+    sequences: Sequences
+    edges: list[int]
+
+    @classmethod
+    def of(cls, batch: "Sequences | Block") -> "Block":
+        return batch if isinstance(batch, Block) else cls(batch, [0, batch.rewards.shape[1]])
+
+    def columns(self) -> list[slice]:
+        return [slice(*pair) for pair in pairwise(self.edges)]
+
+    def batches(self) -> Iterator[Sequences]:
+        whole = self.sequences
+        if len(self.edges) == 2:
+            yield whole
+            return
+        given = {name: value for name, value in vars(whole).items() if value is not None and name != "_rows"}
+        for some in self.columns():
+            pick = {name: itemgetter(some if name == "state" else (slice(None), some)) for name in given}
+            yield Sequences(**{name: each(pick[name], value) for name, value in given.items()})

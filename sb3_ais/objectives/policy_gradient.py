@@ -106,8 +106,7 @@ class PolicyGradient:
     def settings_to_log(self) -> dict[str, float]:
         return {name: value for name in ("clip_range", "clip_range_vf") if (value := getattr(self, name)) is not None}
 
-    def advantages(self, batch: Any) -> th.Tensor:
-        advantages = batch.steps(batch.extras["advantages"])
+    def scaled(self, advantages: th.Tensor) -> th.Tensor:
         return advantages if self.least_spread is None else standardised(advantages, self.least_spread)
 
     def losses(self, seen: Evaluation) -> Losses:
@@ -123,7 +122,7 @@ class PolicyGradient:
         score = policy.score(z, actions, batch.steps(batch.action_masks))
         new = (estimate / unit for estimate in policy.appraise(critic, actions))
         before = old["log_probs"], old["values"] / unit, old["returns"] / unit
-        seen = Evaluation(score.log_prob, *new, *before, self.advantages(batch), unit)  # type: ignore[call-arg]
+        seen = Evaluation(score.log_prob, *new, *before, self.scaled(old["advantages"]), unit)  # type: ignore[call-arg]
         actor, critic, logs = self.losses(seen)
         values = actor, critic, -score.entropy.mean(), *([score.barrier()] if self.barrier_coef else [])
         terms = {

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch as th
 
 from sb3_ais import backends
-from sb3_ais.data.sequences import Sequences
+from sb3_ais.data.sequences import Block, Sequences
 from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term, total
@@ -103,18 +104,21 @@ class Learner:
         logs = {name: r.value.detach().double() * r.unit if isinstance(r, Term) else r for name, r in results.items()}
         return loss, logs | {"loss": loss.detach()}
 
-    def steps(self, batches: Iterable[Sequences], descent: Any, stop: Stop | None = None) -> list[dict[str, Any]]:
-        """Take the steps of ``train``. Without ``stop`` nothing is read from the device."""
-        gradient, history = backends.select(self.policy, self.backend).make_gradient(self), []
-        for batch in batches:
-            history.append(gradient(batch))
-            if stop and stop(_as_floats(history[-1])):
+    def steps(
+        self, batches: Iterable[Sequences | Block], backend: Any, stop: Stop | None = None
+    ) -> tuple[list[Any], Any]:
+        """Take the steps of ``train``, and return the logs and the descent. Only ``stop`` reads from the device."""
+        gradients, history = backend.make_gradients(self), []
+        descent = backend.make_descent(self.policy.optimizer, self.max_grad_norm)
+        for logs in chain.from_iterable(map(gradients, map(Block.of, batches))):
+            history.append(logs)
+            if stop and stop(_as_floats(logs)):
                 break
             descent.step()
-        return history
+        return history, descent
 
     def train(
-        self, batches: Iterable[Sequences], stop: Stop | None = None, observe: bool = True
+        self, batches: Iterable[Sequences | Block], stop: Stop | None = None, observe: bool = True
     ) -> list[dict[str, float]]:
         """
         Take a gradient step on each batch, and return the logs of each.
@@ -125,16 +129,17 @@ class Learner:
         """
         policy = self.policy
         if observe:
-            if not (batches := [policy.ais.checked(batch) for batch in batches]):
+            batches = list(batches)
+            if not (checked := [policy.ais.checked(Block.of(batch).sequences) for batch in batches]):
                 raise ValueError("There are no batches to train on.")
-            observe_inputs(policy, (batch.steps(batch.observations) for batch in batches), settle=True)
-            policy.ais.observe(batches)
+            observe_inputs(policy, (batch.steps(batch.observations) for batch in checked), settle=True)
+            policy.ais.observe(checked)
         policy.set_training_mode(True)
         if policy.ais.frozen:
             policy.ais.eval()
-        descent = backends.select(policy, self.backend).make_descent(policy.optimizer, self.max_grad_norm)
         with self._randomness.lent(), few_threads(policy.is_small):
-            history = [_as_floats(logs) for logs in self.steps(batches, descent, stop)]
+            history, descent = self.steps(batches, backends.select(policy, self.backend), stop)
         descent.finish()
+        history = [_as_floats(logs) for logs in history]
         policy.ais.heads.note_training({name for logs in history for name, value in logs.items() if value})
         return history

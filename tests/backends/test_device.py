@@ -40,14 +40,14 @@ def updates(model, objective=None):
     learner, epochs = model.make_learner(), []
     for seed in range(2):
         model.learn(1, reset_num_timesteps=False)
-        epochs.append(list(model.rollout_buffer.minibatches(20, np.random.default_rng(seed), META)))
+        epochs.append(list(model.rollout_buffer.epochs(20, 1, np.random.default_rng(seed), META)))
     policy, traces = model.policy.to(META), []
     policy.make_optimizer(list(policy.parameters()), 1e-3)
     learner.objective = objective or learner.objective
     assert backends.select(policy) is reference
     for batches in (epochs[0], *epochs):  # The first builds the optimiser's state
         with Trace() as trace:
-            learner.steps(batches, reference.make_descent(policy.optimizer, 0.5))
+            learner.steps(batches, reference)
         traces.append(trace.operations)
     return traces[1:]
 

@@ -41,7 +41,7 @@ def linear_and_back(inputs, weight, flipped, direction, capacity):
         {name: part.numpy()[None] for name, part in parts.items()}
         for parts in ({"in": inputs, "direction": direction}, results)
     ]
-    tape.run((1, len(inputs)), *arrays)
+    tape.run(1, slice(0, len(inputs)), *arrays)
     return *results.values(), tape.grads[weight].T if flipped else tape.grads[weight]
 
 

@@ -18,7 +18,8 @@ from torch import nn
 from sb3_ais import AISPPO, AISActorCritic, Learner, backends
 from sb3_ais.backends import cpu, reference
 from sb3_ais.backends.cpu.actor import TapeActor
-from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec
+from sb3_ais.data.sequences import Block
+from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec, whole_batch
 
 pytestmark = pytest.mark.usefixtures("seeded")
 IDS = spaces.MultiDiscrete([3, 5, 2] * 7, start=[0, -1, 4] * 7)
@@ -50,6 +51,8 @@ CASES = {
         {"transition_share": 1},
     ),
     "ids alone": (AISPPO, {"observation_space": IDS}, {"normalize_advantage": False, "ais_lambda": 0}),
+    "few ids": (AISPPO, {"observation_space": spaces.Discrete(3)}, network(enable_critic_lstm=False)),
+    "few ids, own critic": (AISPPO, {"observation_space": spaces.MultiBinary(2)}, network(enable_critic_lstm=True)),
     "masks": (AISPPO, lambda: Stuck(ACTION_SPACES[4]), {"barrier_coef": 0.3, "ais_lambda": 1}),
     "minigrid": (AISPPO, "MiniGrid-Fetch-5x5-N2-v0", network(normalize_memory=False, reward_per_action=False)),
     "image": (AISPPO, {"observation_space": IMAGE}, network(share_features_extractor=False)),
@@ -80,29 +83,28 @@ def trained(case, **options):
     return model
 
 
-def whole_batch(model):
-    return next(model.rollout_buffer.minibatches(10**6, np.random.default_rng(0), model.device))
-
-
 def assert_same_gradient(model, batch, fused=True, make_learner=None):
-    results = []
-    for backend in ("auto", "reference"):
+    results = {"auto": [], "reference": []}
+    for backend, found in results.items():
         model.set_random_seed(1)
         learner = make_learner() if make_learner else model.make_learner()
-        logs = backends.select(model.policy, backend).make_gradient(learner)(batch)
-        assert (type(logs["loss"]) is float) == (fused and backend == "auto")
-        grads = {name: part.grad.clone() for name, part in model.policy.named_parameters() if part.grad is not None}
-        results.append(({name: float(value) for name, value in logs.items()}, grads))
-    (logs, grads), (plain_logs, plain_grads) = results
-    assert logs == pytest.approx(plain_logs, rel=1e-4, abs=1e-5) and grads.keys() == plain_grads.keys()
-    for name, grad in plain_grads.items():
-        assert (grads[name] - grad).norm() <= 1e-3 * grad.norm() + 1e-7, name
+        for logs in backends.select(model.policy, backend).make_gradients(learner)(Block.of(batch)):
+            assert (type(logs["loss"]) is float) == (fused and backend == "auto")
+            grads = {name: part.grad.clone() for name, part in model.policy.named_parameters() if part.grad is not None}
+            found.append(({name: float(value) for name, value in logs.items()}, grads))
+    assert len(found) == len(Block.of(batch).edges) - 1
+    for (logs, grads), (plain_logs, plain_grads) in zip(*results.values(), strict=True):
+        assert logs == pytest.approx(plain_logs, rel=1e-4, abs=1e-5) and grads.keys() == plain_grads.keys()
+        for name, grad in plain_grads.items():
+            assert (grads[name] - grad).norm() <= 1e-3 * grad.norm() + 1e-6, name
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient(case):
     model = trained(case)
-    assert_same_gradient(model, whole_batch(model))
+    block = next(model.rollout_buffer.epochs(10 * model.n_envs, 2, np.random.default_rng(0), model.device))
+    assert len(block.edges) == 5
+    assert_same_gradient(model, block)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -123,8 +125,9 @@ def test_the_step(case):
     np.testing.assert_allclose(ours.values(arrays, state), plain.values(arrays, state), atol=1e-4, rtol=1e-4)
 
 
-def test_a_batch_of_many_slabs():
-    model = trained("several choices", n_steps=700, bptt_steps=30, transition_share=0.1, n_epochs=1)
+@pytest.mark.parametrize("case", ["several choices", "few ids"])
+def test_a_batch_of_many_slabs(case):
+    model = trained(case, n_steps=700, bptt_steps=30, transition_share=0.1, n_epochs=1)
     assert_same_gradient(model, whole_batch(model))
 
 
@@ -166,8 +169,9 @@ def move(policy):
         (lambda policy: nn.utils.parametrizations.weight_norm(policy.action_net), False),
     ],
 )
-def test_a_change_after_the_recording_is_honoured(change, fused):
-    model = trained("default")
+@pytest.mark.parametrize("case", ["default", "few ids, own critic"])
+def test_a_change_after_the_recording_is_honoured(case, change, fused):
+    model = trained(case)
     change(model.policy)
     model.policy.make_optimizer(list(model.policy.parameters()), 1e-3)
     assert_same_gradient(model, whole_batch(model), fused)

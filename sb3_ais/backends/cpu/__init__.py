@@ -6,12 +6,13 @@ import numpy as np
 import torch as th
 
 from sb3_ais.backends import reference
-from sb3_ais.backends.cpu import gradient
 from sb3_ais.backends.cpu.actor import TapeActor, record_step
 from sb3_ais.backends.cpu.adam import CompiledAdam
+from sb3_ais.backends.cpu.gradients import gradients
+from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.cpu.networks import recorded
 from sb3_ais.backends.cpu.tape import capacity_for
-from sb3_ais.data.sequences import Sequences
+from sb3_ais.data.sequences import Block
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.objectives.policy_gradient import PolicyGradient
@@ -22,28 +23,25 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
     return TapeActor(networks, rng) if networks else reference.make_actor(policy, rng, generator)
 
 
-def make_gradient(learner: Any) -> reference.Gradient:
+def make_gradients(learner: Any) -> reference.Gradients:
     # Freeing one large block stops glibc from handing each minibatch's temporaries back to the system, to fault them
     # in again (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
     np.empty(30 << 20, np.uint8)
-    policy, objective, plain = learner.policy, learner.objective, reference.make_gradient(learner)
+    policy, objective, plain = learner.policy, learner.objective, reference.make_gradients(learner)
     known = objective is None or (type(objective) is PolicyGradient and objective.policy is policy)
     if not known or overrides(learner, "loss"):
         return plain
     weights = (objective.weights() if objective else {}) | learner.ais_weights()
     form = objective and (objective.stop_gradient, objective.critic, objective.clip_range is None)
     key = form, learner.ipm, *((name, bool(weight)) for name, weight in weights.items())
-    parameters = [parameter for group in policy.optimizer.param_groups for parameter in group["params"]]
     losses: dict[int, Any] = {}
 
-    def compute(batch: Sequences) -> Any:
-        if (capacity := capacity_for(len(batch.rewards))) not in losses:
-            losses[capacity] = recorded(policy, (key, capacity), lambda: gradient.Loss(learner, weights, capacity))
-        if not (weights and losses[capacity]) or batch.needs_gradient():
-            return plain(batch)
-        for parameter in parameters:
-            parameter.grad = None
-        return gradient.run(losses[capacity], learner, weights, batch)
+    def compute(block: Block) -> Any:
+        if (capacity := capacity_for(len(block.sequences.rewards))) not in losses:
+            losses[capacity] = recorded(policy, (key, capacity), lambda: Loss(learner, weights, capacity))
+        if not (weights and losses[capacity]) or block.sequences.needs_gradient():
+            return plain(block)
+        return gradients(losses[capacity], learner, weights, block)
 
     return compute
 

@@ -50,7 +50,7 @@ class TapeActor:
             with th.inference_mode():
                 inputs[encoder] = encoder(self.policy.ais.tensors(arrays)).numpy()[None]
         outputs["estimates"] = np.empty((1, count, 3), np.float32)
-        self.tape.run((1, count), inputs, outputs)
+        self.tape.run(1, slice(0, count), inputs, outputs)
         networks.require_in_space(arrays)
         return outputs["estimates"][0]
 

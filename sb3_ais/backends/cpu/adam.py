@@ -1,11 +1,13 @@
 """Adam on the optimiser's own state, since torch's bookkeeping round a step outweighs the arithmetic."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch as th
 
 from sb3_ais.backends.cpu.crew import Calls, Job, Task, threads_for
+from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import MOVE
 from sb3_ais.backends.kernels import adam
 from sb3_ais.backends.reference import require_finite_gradient
@@ -16,6 +18,40 @@ PIECE = 16_384
 
 def _is_plain(tensor: th.Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype is th.float32 and not tensor.is_sparse and tensor.is_contiguous()
+
+
+class _Plan:
+    """Parameters cut into pieces, and the calls on those. Each comes with its moments, step and group."""
+
+    def __init__(self, parameters: list[tuple[Any, ...]], n_groups: int):
+        self.kept, pieces, owners = [[part.detach() for part in own[:4]] for own in parameters], [], []
+        for index, (*tensors, group) in enumerate(parameters):
+            weight, mean, square, step = (tensor.data_ptr() for tensor in tensors)
+            for start in range(0, size := tensors[0].numel(), PIECE):
+                pieces.append((weight, mean, square, 0, step, 4 * start, min(PIECE, size - start), group))
+                owners.append(index)
+        self.pieces, self.owners = np.array(pieces, np.int64).reshape(-1, 8), np.array(owners, np.int64)
+        bounds, squares = np.arange(len(pieces) + 1), np.zeros(len(pieces))
+        self.groups, self.factors = np.zeros((n_groups, 5)), np.zeros((len(pieces), 3), np.float32)
+        self.calls = (
+            Calls(adam.square_up(bounds, self.pieces, squares)),
+            Calls(adam.prepare(bounds, self.pieces, squares, self.groups, self.factors)),
+            Calls(adam.move(bounds, self.pieces, self.groups, self.factors)),
+        )
+        self.cost, self.jobs = 4 * MOVE * int(self.pieces[:, adam.SIZE].sum()), dict[int, Job]()
+        self.addresses: list[int] = []
+
+    def run(self, grads: list[th.Tensor], groups: list[tuple[float, ...]]) -> None:
+        if not (count := len(self.pieces)):
+            return
+        if (addresses := [grad.data_ptr() for grad in grads]) != self.addresses:
+            self.pieces[:, adam.GRAD], self.addresses = np.array(addresses)[self.owners], addresses
+        self.groups[:] = groups
+        if (threads := threads_for(self.cost)) not in self.jobs:
+            first, last = ([Task(calls, index, index + 1) for index in range(count)] for calls in self.calls[::2])
+            self.jobs[threads] = Job([first, [Task(self.calls[1], 0, count)], last], threads)
+        self.jobs[threads].run()
+        require_finite_gradient(self.factors[0, 0] >= 0)
 
 
 class CompiledAdam:
@@ -35,53 +71,35 @@ class CompiledAdam:
             and not any(value for name, value in vars(optimizer).items() if name == "step" or "_step_p" in name)
             and not any(group[name] for group in groups for name in ("weight_decay", "amsgrad", "maximize"))
             and all(_is_plain(parameter) for group in groups for parameter in group["params"])
-            and all(_is_plain(part) for state in optimizer.state.values() for part in state.values())
+            and all(
+                _is_plain(part) and part.numel() == (1 if name == "step" else parameter.numel())
+                for parameter, state in optimizer.state.items()
+                for name, part in state.items()
+            )
         )
 
     def __init__(self, optimizer: th.optim.Optimizer, max_norm: float):
         self.optimizer, groups = optimizer, optimizer.param_groups
         self.parameters = [(part, index) for index, group in enumerate(groups) for part in group["params"]]
-        self.max_norm, self.groups = max_norm, np.zeros((len(groups), 5))
-        self.layout: list[bool] = []
+        self.max_norm, self.used = max_norm, list[bool]()
 
-    def _lay_out(self) -> None:
-        """Cut the parameters that have a gradient into pieces."""
-        pieces, owners, self.kept = [], [], list[Any]()
-        for parameter, group in (pair for pair, used in zip(self.parameters, self.layout, strict=True) if used):
-            state, size = self.optimizer.state[parameter], parameter.numel()
-            if not state:
+    def _make_plan(self) -> _Plan:
+        parameters = []
+        for parameter, group in compress(self.parameters, self.used):
+            if not (state := self.optimizer.state[parameter]):
                 state.update(step=th.zeros(()), exp_avg=th.zeros_like(parameter), exp_avg_sq=th.zeros_like(parameter))
-            tensors = parameter.detach(), state["exp_avg"], state["exp_avg_sq"], state["step"]
-            weight, mean, square, step = (tensor.data_ptr() for tensor in tensors)
-            for start in range(0, size, PIECE):
-                pieces.append((weight, mean, square, 0, step, 4 * start, min(PIECE, size - start), group))
-                owners.append(len(self.kept))
-            self.kept.append(tensors)
-        self.pieces, self.owners = np.array(pieces, np.int64).reshape(-1, 8), np.array(owners, np.int64)
-        bounds, squares = np.arange(len(pieces) + 1), np.zeros(len(pieces))
-        self.factors = np.zeros((len(pieces), 3), np.float32)
-        self.calls = (
-            Calls(adam.square_up(bounds, self.pieces, squares)),
-            Calls(adam.prepare(bounds, self.pieces, squares, self.groups, self.factors)),
-            Calls(adam.move(bounds, self.pieces, self.groups, self.factors)),
-        )
-        self.cost, self.jobs = 4 * MOVE * int(self.pieces[:, adam.SIZE].sum()), dict[int, Job]()
+            parameters.append((parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], group))
+        n_groups = len(self.optimizer.param_groups)
+        key = n_groups, *[(a.data_ptr(), b.data_ptr(), c.data_ptr(), d.data_ptr(), e) for a, b, c, d, e in parameters]
+        return shelf_of(self.optimizer).get(key, lambda: _Plan(parameters, n_groups))
 
     def step(self) -> None:
         grads = [parameter.grad for parameter, _ in self.parameters]
-        if (layout := [grad is not None for grad in grads]) != self.layout:
-            self.layout = layout
-            self._lay_out()
+        if (used := [grad is not None for grad in grads]) != self.used:
+            self.used = used
+            self.plan = self._make_plan()
         dense = [grad.to_dense() if grad.is_sparse else grad.contiguous() for grad in grads if grad is not None]
-        if not (count := len(self.pieces)):
-            return
-        self.pieces[:, adam.GRAD] = np.array([grad.data_ptr() for grad in dense])[self.owners]
-        self.groups[:] = [(g["lr"], *g["betas"], g["eps"], self.max_norm) for g in self.optimizer.param_groups]
-        if (threads := threads_for(self.cost)) not in self.jobs:
-            first, last = ([Task(calls, index, index + 1) for index in range(count)] for calls in self.calls[::2])
-            self.jobs[threads] = Job([first, [Task(self.calls[1], 0, count)], last], threads)
-        self.jobs[threads].run()
-        require_finite_gradient(self.factors[0, 0] >= 0)
+        self.plan.run(dense, [(g["lr"], *g["betas"], g["eps"], self.max_norm) for g in self.optimizer.param_groups])
 
     def finish(self) -> None:
         """Nothing is left to check."""

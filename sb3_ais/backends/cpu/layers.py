@@ -43,7 +43,7 @@ class _Lease:
         arrays = [{name: part.numpy(force=True) for name, part in parts.items()} for parts in (inputs, outputs)]
         if way != "backwards":
             tape.pack()
-        tape.run(self.shape, *arrays, getattr(tape, way))
+        tape.run(length, slice(0, count), *arrays, getattr(tape, way))
         return list(outputs.values())
 
 

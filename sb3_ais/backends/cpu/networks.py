@@ -74,10 +74,6 @@ class Networks:
             Node(part, tape.sequences) for part in np.split(state.value, np.cumsum(policy.state_sizes[:2]), 1)
         ]
 
-    def observations(self, arrays: Arrays) -> dict[Hashable, np.ndarray]:
-        """The inputs for the arrays of observations, each (time, batch, ...)."""
-        return {("observation", key): array for key, array in arrays.items()}
-
     def require_in_space(self, arrays: Arrays) -> None:
         """After a run, raise the encoder's own error if an id was out of range."""
         if self.tape.strays[0]:
@@ -98,11 +94,14 @@ class Networks:
             fresh = type(module) is nn.Linear
         return parts
 
-    def _numbers(self, encoder: Any) -> Node:
+    def _numbers(self, encoder: Any, bounds: np.ndarray) -> Node:
         tape, scaler, first = self.tape, encoder.standardiser, 0
-        out = Node(tape.matrix(encoder.weight.shape[1]), tape.steps)
+        out = Node(tape.matrix(encoder.weight.shape[1]), bounds)
         for leaf in encoder.numeric:
-            given, place = tape.input(("observation", leaf.key), leaf.size, np.float64), slice(first, first + leaf.size)
+            given, place = (
+                tape.input(("observation", leaf.key), leaf.size, np.float64, bounds),
+                slice(first, first + leaf.size),
+            )
             if scaler is None:
                 mean, gain, clip = np.zeros(leaf.size), np.ones(leaf.size), np.inf
             else:
@@ -129,11 +128,14 @@ class Networks:
             features = tape.input(encoder, encoder.features_dim)
             features.live = tape.learning and any(part.requires_grad for part in encoder.parameters())
             return features
-        bias = tape.weight(encoder.bias)
+        # Ids repeat within a sequence, and all that depends on the observation alone need be worked out only once.
+        bias, bounds = tape.weight(encoder.bias), tape.distinct if tape.learning and encoder.categorical else tape.steps
         if encoder.numeric:
-            total = ops.linear(tape, [self._numbers(encoder)], tape.weight(encoder.weight).view(np.transpose), bias)
+            total = ops.linear(
+                tape, [self._numbers(encoder, bounds)], tape.weight(encoder.weight).view(np.transpose), bias
+            )
         else:
-            total = Node(tape.matrix(encoder.features_dim), tape.steps, bias.grad is not None)
+            total = Node(tape.matrix(encoder.features_dim), bounds, bias.grad is not None)
             ops.copy(tape, total, repeated(bias.value), total.value)
             tape.on_the_way_back(total, lambda: ops.sum_bias(tape, total, total.grad, bias))
         for table in encoder.tables:
@@ -163,7 +165,8 @@ class Networks:
         if not policy.share_features_extractor:
             features = self._features(policy.critic_encoder)
         if layout == "memoryless":
-            return z, self.dense([features], policy.critic_projection)
+            (critic,) = self.dense([features], policy.critic_projection)
+            return z, [ops.at_each_step(self.tape, critic) if critic.bounds is self.tape.distinct else critic]
         return z, self._generate(policy.critic_extractor, features, previous, self.states[1])
 
     def appraise(self, critic: list[Node], codes: Node) -> tuple[Node, Node]:
@@ -194,7 +197,7 @@ class Networks:
             tape.call(choices.draw_normal, means, means.value, weight.value, *drawn)
         else:
             actions = tape.input("actions", width)
-        log_std, figures, of_mean, of_log_std = ops.broadcast(tape, weight), *map(tape.matrix, (2, width, width))
+        log_std, figures, of_mean, of_log_std = ops.broadcast(tape, weight, means), *map(tape.matrix, (2, width, width))
         given = means.value, weight.value, actions.value, np.array([kind.log_volume], np.float32)
         tape.call(choices.rate_normal, means, *given, figures, of_mean, of_log_std)
         log_prob = ops.figure(tape, figures[:, :1], (means, of_mean), (log_std, of_log_std))

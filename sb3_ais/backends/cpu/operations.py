@@ -25,39 +25,52 @@ def sum_bias(tape: Tape, like: Node, grads: np.ndarray, bias: Weight | None) -> 
         tape.sum_outer(like, ONE, grads, bias.grad[None], bias)
 
 
-def broadcast(tape: Tape, weight: Weight) -> Node:
-    """The same vector at every step."""
-    out = Node(repeated(weight.value), tape.steps, weight.grad is not None)
+def broadcast(tape: Tape, weight: Weight, like: Node) -> Node:
+    """The same vector in every row."""
+    out = Node(repeated(weight.value), like.bounds, weight.grad is not None)
     tape.on_the_way_back(out, lambda: sum_bias(tape, out, out.grad, weight))
     return out
 
 
+def at_each_step(tape: Tape, node: Node) -> Node:
+    """A node of the distinct steps, repeated for the others."""
+    return _gathered(tape, node, tape.input("sources", 1, np.int64).value[:, 0], tape.steps)
+
+
 def linear(tape: Tape, parts: list[Node], weight: Weight, bias: Weight | None) -> Node:
-    """``bias + parts @ weight``."""
-    out = tape.node(weight.value.shape[1], *parts)
-    out.live |= any(own and own.grad is not None for own in (weight, bias))
-    start, first, shares = repeated(bias.value) if bias else zeros(out.width), 0, []
-    for part in parts:
-        shares.append(weight.rows(first, part.width))
-        tape.call(product.multiply, out, part.value, tape.panels(shares[-1].value, out), start, out.value)
-        start, first = out.value, first + part.width
+    """``bias + parts @ weight``. The share of a part that has only the distinct steps is worked out for those alone."""
+    edges = np.cumsum([0, *(part.width for part in parts)])
+    pairs = [(part, weight.rows(first, part.width)) for part, first in zip(parts, edges, strict=False)]
+    early = [pair for pair in pairs if pair[0].bounds is tape.distinct]
+    late = [pair for pair in pairs if pair[0].bounds is not tape.distinct]
+    out = tape.node(weight.value.shape[1], (early or late)[0][0].detach())
+    start = repeated(bias.value) if bias else zeros(out.width)
+    out.live = bool(bias and bias.grad is not None)
+    tape.on_the_way_back(first := out, lambda: sum_bias(tape, first, first.grad, bias))
+    for index, (part, share) in enumerate(early + late):
+        if early and index == len(early):
+            out = at_each_step(tape, out)
+        _add_product(tape, part, share, out.value if index else start, out)
+    return out
+
+
+def _add_product(tape: Tape, part: Node, weight: Weight, start: np.ndarray, out: Node) -> None:
+    tape.call(product.multiply, out, part.value, tape.panels(weight.value, out), start, out.value)
+    out.live |= part.live or weight.grad is not None
 
     def back() -> None:
-        sum_bias(tape, out, out.grad, bias)
-        for part, share in zip(parts, shares, strict=True):
-            if part.live:
-                tape.call(product.multiply, out, out.grad, tape.panels(share.value.T, out), *tape.into(part))
-            if share.grad is not None:
-                tape.sum_outer(out, part.value, out.grad, share.grad, share)
+        if part.live:
+            tape.call(product.multiply, out, out.grad, tape.panels(weight.value.T, out), *tape.into(part))
+        if weight.grad is not None:
+            tape.sum_outer(out, part.value, out.grad, weight.grad, weight)
 
     tape.on_the_way_back(out, back)
-    return out
 
 
 def add_table(tape: Tape, total: Node, name: Hashable, layer: OneHotLinear) -> None:
     """Add to a node, in place, the layer's output for the input of this name."""
     leaf, table = layer.leaf, tape.weight(layer.table)
-    ids, places = tape.input(name, leaf.size, np.int64), tape.matrix(leaf.size + 2, np.int32)
+    ids, places = tape.input(name, leaf.size, np.int64, total.bounds), tape.matrix(leaf.size + 2, np.int32)
     entries = np.array([leaf.first, leaf.counts, layer.starts], np.int64)
     tape.call(tables.add_rows, total, ids.value, entries, layer.skipped, table.value, places, total.value, tape.strays)
     tape.cost += 4 * leaf.size * total.width
@@ -92,7 +105,7 @@ def normalise(tape: Tape, node: Node, epsilon: float) -> Node:
 
 
 def scale_and_shift(tape: Tape, node: Node, weight: Weight, bias: Weight) -> Node:
-    gain = broadcast(tape, weight)
+    gain = broadcast(tape, weight, node)
     out = tape.node(node.width, node, gain)
     out.live |= bias.grad is not None
     tape.call(rows.add_product, out, repeated(bias.value), gain.value, node.value, out.value)
@@ -124,18 +137,24 @@ def split(tape: Tape, node: Node, widths: list[int]) -> list[Node]:
     return parts
 
 
-def sampled(tape: Tape, node: Node) -> Node:
-    """The rows of the sample."""
-    out = Node(tape.matrix(node.width), tape.sample, node.live)
-    tape.call(rows.gather, out, tape.places, node.value, out.value, False)
+def _gathered(tape: Tape, node: Node, places: np.ndarray, bounds: np.ndarray) -> Node:
+    """Rows of a node, each from its own sequence."""
+    out = Node(tape.matrix(node.width), bounds, node.live)
+    tape.call(rows.gather, out, places, node.value, out.value, False)
 
     def back() -> None:
-        if node.grad is None:
+        if node.live and node.grad is None:
             copy(tape, node, *tape.into(node))
-        tape.call(rows.gather, out, tape.places, node.grad, out.grad, True)
+        if node.live:
+            tape.call(rows.gather, out, places, node.grad, out.grad, True)
 
     tape.on_the_way_back(out, back)
     return out
+
+
+def sampled(tape: Tape, node: Node) -> Node:
+    """The rows of the sample."""
+    return _gathered(tape, at_each_step(tape, node) if node.bounds is tape.distinct else node, tape.places, tape.sample)
 
 
 def figure(tape: Tape, column: np.ndarray, *parents: tuple[Node, Any]) -> Node:

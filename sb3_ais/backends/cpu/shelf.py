@@ -26,8 +26,8 @@ class Shelf(dict[Hashable, Any]):
         return found
 
 
-def shelf_of(module: nn.Module) -> Shelf:
-    return vars(module).setdefault("_shelf", Shelf())
+def shelf_of(owner: object) -> Shelf:
+    return vars(owner).setdefault("_shelf", Shelf())
 
 
 def is_altered(module: nn.Module) -> bool:

@@ -63,7 +63,7 @@ class Node:
     A result.
 
     :param value: Its memory
-    :param bounds: The first row of each sequence: the tape's ``steps``, ``sequences`` or ``sample``
+    :param bounds: The first row of each sequence: the tape's ``steps``, ``sequences``, ``sample`` or ``distinct``
     :param live: Whether anything that learns went into it
     :param grad: Its gradient, once a call has been recorded that writes it
     :param room: Where that must go
@@ -111,7 +111,9 @@ class Tape:
     def __init__(self, capacity: int, learning: bool):
         self.capacity, self.learning = capacity, learning
         self.sequences = np.arange(capacity + 1)
-        self.steps, self.sample = self.sequences.copy(), np.zeros_like(self.sequences)
+        self.steps = self.sequences.copy()
+        #: Two subsets of the steps. The input ``"sources"`` has each step's row among the distinct ones.
+        self.sample, self.distinct = np.zeros((2, capacity + 1), np.int64)
         #: The step that each row of the sample stands for
         self.places = np.zeros(capacity, np.int64)
         self.length, self.going_on, self.strays = np.ones(1, np.int64), np.zeros(1, np.int64), np.zeros(1, np.int64)
@@ -233,14 +235,19 @@ class Tape:
                 return node.value[: count * size].reshape(count, size, -1).swapaxes(0, 1)
 
             self._views[count, length] = [
-                {name: view(node) for name, node in nodes.items() if node.bounds is not self.sample}
+                {
+                    name: view(node)
+                    for name, node in nodes.items()
+                    if node.bounds is self.steps or node.bounds is self.sequences
+                }
                 for nodes in (self.inputs, self.outputs)
             ]
         return self._views[count, length]
 
     def run(
         self,
-        shape: tuple[int, int],
+        length: int,
+        columns: slice,
         inputs: Mapping[Any, Any],
         outputs: Mapping[Any, np.ndarray],
         calls: Calls | None = None,
@@ -248,33 +255,39 @@ class Tape:
         """
         Go through sequences, a slab at a time.
 
-        :param shape: Their length and their number
-        :param inputs: Arrays of (time, batch, ...), or numbers. Those of the sample have a row for each of its steps,
-            which ``"sample"`` lists in order as ``sequence * length + time``. One that is left out stays as it is.
+        :param length: Their length
+        :param columns: Which of those in the arrays
+        :param inputs: Arrays of (time, batch, ...), or numbers. One that is left out stays as it is. ``"sample"`` and
+            ``"distinct"`` list their steps in order, as ``sequence * length + time``, and their inputs have a row each.
         :param outputs: Arrays of (time, batch, width) to fill
         :param calls: By default ``both``; else ``forwards`` or, after that on one slab, ``backwards``
         """
-        length, total = shape
         if self.length[0] != length:
             self.length[0], self.steps[:] = length, self.sequences * length
+        total = columns.stop - columns.start
         n_slabs = -(-total // (self.capacity // length))
         for slab in range(n_slabs):
-            first, last = total * slab // n_slabs, total * (slab + 1) // n_slabs
+            first, last = columns.start + total * slab // n_slabs, columns.start + total * (slab + 1) // n_slabs
             ins, outs = self._views_for(last - first, length)
-            for name, values in inputs.items():
-                if (view := ins.get(name)) is not None:
+            for name, view in ins.items():
+                if (values := inputs.get(name)) is not None:
                     view[...] = values if type(values) is float else values[:, first:last].reshape(view.shape)
             if "sample" in inputs:
-                self._load_sample(inputs, first * length, last - first)
+                some = self._load_subset(self.sample, inputs["sample"], inputs, first * length, last - first)
+                self.places[: some.stop - some.start] = inputs["sample"][some] - first * length
+            if "distinct" in inputs:
+                some = self._load_subset(self.distinct, inputs["distinct"], inputs, first * length, last - first)
+                ins["sources"] -= some.start
             self.going_on[0] = slab
             self._job(calls or self.both, last - first, length).run()
             for name, array in outputs.items():
                 array[:, first:last] = outs[name]
 
-    def _load_sample(self, inputs: Mapping[Any, Any], offset: int, count: int) -> None:
-        bounds = inputs["sample"].searchsorted(offset + self.steps[: count + 1])
-        first, last = bounds[0], bounds[-1]
-        self.sample[: count + 1], self.places[: last - first] = bounds - first, inputs["sample"][first:last] - offset
+    def _load_subset(self, own: np.ndarray, places: np.ndarray, inputs: Any, offset: int, count: int) -> slice:
+        bounds = places.searchsorted(offset + self.steps[: count + 1])
+        first, last = bounds.item(0), bounds.item(-1)
+        own[: count + 1] = bounds - first
         for name, node in self.inputs.items():
-            if node.bounds is self.sample and last > first:
-                node.value[: last - first] = inputs[name] if type(inputs[name]) is float else inputs[name][first:last]
+            if node.bounds is own and last > first:
+                node.value[: last - first] = inputs[name][first:last]
+        return slice(first, last)

@@ -1,4 +1,6 @@
-"""A linear layer on one-hot codes, as a sum of rows of its table."""
+"""A linear layer on one-hot codes, as a sum of rows of its table, and the search for observations that repeat."""
+
+import numpy as np
 
 from sb3_ais.backends.kernels.maths import F
 from sb3_ais.backends.kernels.native import Kernel, Matrix, Vector
@@ -53,3 +55,38 @@ def spread_rows(
             total = table[found[index]]
             for column in range(table.width):
                 total[column] += grad[column]
+
+
+@Kernel
+def find_distinct(
+    first: int, last: int, length: int, rows: Matrix, seen: Vector, places: Vector, sources: Matrix
+) -> None:
+    """
+    List the rows of bytes, (time * batch, size), that are new in their sequence. It takes all sequences at once.
+
+    :param seen: Room for a hash table of four times ``length``
+    :param places: Gets each as ``sequence * length + time``
+    :param sources: Gets each step's index in that list, (time, batch)
+    """
+    count, size = 0, 4 * length
+    for sequence in range(first, last):
+        for slot in range(size):
+            seen[slot] = -1
+        for step in range(length):
+            row, digest = rows[step * last + sequence], np.uint32(0)
+            for index in range(rows.width):
+                factor = np.uint32(np.uint32(index + 1) * np.uint32(0x9E3779B1))
+                digest = np.uint32(digest + row[index] * (factor ^ (factor >> np.uint32(15))))
+            slot = np.int64(digest) * size >> 32
+            while seen[slot] >= 0:
+                other, difference = rows[seen[slot] * last + sequence], np.uint8(0)
+                for index in range(rows.width):
+                    difference = np.uint8(difference | (row[index] ^ other[index]))
+                if not difference:
+                    break
+                slot = slot + 1 if slot + 1 < size else 0
+            if seen[slot] >= 0:
+                sources[step][sequence] = sources[seen[slot]][sequence]
+            else:
+                seen[slot], places[count], sources[step][sequence] = step, sequence * length + step, count
+                count += 1

@@ -1,17 +1,13 @@
 """A learner's whole loss on a tape: from a batch to the gradient in one pass, with no call into autograd."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.networks import Networks, is_plain
 from sb3_ais.backends.cpu.tape import Node, Tape, array_of, matrix, repeated, require
 from sb3_ais.backends.kernels import losses, rows
-from sb3_ais.data.sequences import Sequences, each
-from sb3_ais.networks.ais import sample_of_steps
 from sb3_ais.networks.heads import MIN_STD, WIDTH_SHIFT, AISHeads, CategoricalLaw, MixtureLaw
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 
@@ -54,10 +50,10 @@ class Loss:
             if (grad := tape.inputs[encoder].grad) is not None:
                 tape.outputs[encoder] = Node(grad, tape.steps)
 
-    def _add(self, name: str, node: Node, factor: float = 1.0) -> None:
-        """Log the mean of a figure under a name, and minimise it if that has a weight."""
+    def _add(self, name: str, node: Node, factor: float = 1.0, mean: str = "per step") -> None:
+        """Log a figure under a name, and minimise it if that has a weight. The input ``mean`` has each row's share."""
         tape, part = self.tape, Part(name, factor, np.zeros(1, np.float32), matrix(1, 1))
-        shares = tape.input(("shares", node.bounds is tape.sample), 1, bounds=node.bounds).value
+        shares = tape.input(mean, 1, bounds=node.bounds).value
         tape.sum_outer(node, shares, node.value, part.mean, None)
         if self.weights.get(name) and node.live:
             start, grad = tape.into(node)
@@ -86,7 +82,7 @@ class Loss:
         self._add("entropy_loss", entropy, -1.0)
         if "barrier_loss" in self.weights:
             require(barrier)
-            self._add("barrier_loss", barrier)  # type: ignore[arg-type]
+            self._add("barrier_loss", barrier, mean="per option")  # type: ignore[arg-type]
         self._add("approx_kl", Node(figures[:, 1:2], tape.steps))
         if objective.clip_range is not None:
             self._add("clip_fraction", Node(figures[:, 2:], tape.steps))
@@ -115,7 +111,7 @@ class Loss:
         (outputs,) = self.networks.dense(inputs, heads.transition)
         for law, parameters in zip(heads.laws, ops.split(self.tape, outputs, heads.widths), strict=True):
             for score in (self._mixture if isinstance(law, MixtureLaw) else self._categorical)(law, parameters):
-                self._add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)))
+                self._add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)), "per transition")
 
     def _softmax(self, like: Node, logits: np.ndarray, probs: np.ndarray, entries: int) -> np.ndarray:
         totals = self.tape.matrix(entries)
@@ -142,99 +138,3 @@ class Loss:
         joint_totals = self._softmax(parameters, joints, posteriors, law.size)
         tape.call(losses.mixture_score, parameters, prior_totals, joint_totals, posteriors, options, loss, slopes)
         return [ops.figure(tape, loss, (parameters, slopes))]
-
-
-class Batch:
-    """Turns ``Sequences`` into a tape's inputs."""
-
-    def __init__(self, batch: Sequences):
-        self.batch, self.shape = batch, (batch.rewards.shape[0], batch.rewards.shape[1])
-        self.valid = None if batch.valid is None else batch.valid.numpy().astype(bool)
-        self.count = math.prod(self.shape) if self.valid is None else int(self.valid.sum())
-        self.inputs: dict[Any, Any] = {("shares", False): (1.0 if self.valid is None else self.valid) / self.count}
-
-    def add_history(self, policy: Any) -> None:
-        batch = self.batch
-        starts, state = batch.starts.numpy() != 0, None if batch.state is None else batch.state.numpy()
-        codes = policy.actions.encode(batch.actions.flatten(0, 1)).numpy().reshape(*self.shape, -1)
-        previous = np.empty_like(codes)
-        previous[0], previous[1:] = 0 if state is None else state[:, -codes.shape[2] :], codes[:-1]
-        previous[starts] = 0
-        self.inputs |= {"state": 0.0 if state is None else state[None], "starts": starts}
-        self.inputs |= {"codes": codes, "previous": previous}
-
-    def add_policy_gradient(self, objective: PolicyGradient) -> float:
-        """Return the barrier's factor, from a sum over a step's options to a mean."""
-        batch, old, kind = self.batch, self.batch.extras, objective.policy.actions
-        advantages = objective.advantages(batch).numpy()
-        if self.valid is not None:
-            advantages, some = np.zeros(self.shape, np.float32), advantages
-            advantages[self.valid] = some
-        masks = None if batch.action_masks is None else batch.action_masks.numpy()
-        self.inputs |= {name: old[name].numpy() / np.float64(objective.unit) for name in ("values", "returns")}
-        self.inputs |= {"advantages": advantages.reshape(self.shape), "log_probs": old["log_probs"].numpy()}
-        self.inputs |= {"actions": batch.actions.numpy(), "masks": 1.0 if masks is None else masks}
-        if masks is None:
-            return 1 / kind.width
-        allowed = np.add.reduceat(
-            masks if self.valid is None else masks[self.valid], kind.counts.cumsum() - kind.counts, -1
-        )
-        return self.count / int(np.where(allowed, allowed, kind.counts.max()).sum())
-
-    def add_outcomes(self, heads: AISHeads) -> None:
-        rewards = heads.reward_standardiser(self.batch.reward_targets[..., None])
-        self.inputs |= {"rewards": rewards.numpy(), "terminated": self.batch.terminated.numpy()}
-
-    def add_transitions(self, heads: AISHeads, share: float, rng: np.random.Generator) -> None:
-        batch, (length, count) = self.batch, self.shape
-        steps = sample_of_steps(self.count, share, rng)
-        if self.valid is not None:
-            steps = np.flatnonzero(self.valid)[steps]
-        if batch.followed is not None:
-            steps = steps[batch.followed.numpy().ravel()[steps] != 0]
-        places = np.sort(steps % count * length + steps // count)
-        self.inputs |= {"sample": places, ("shares", True): 1 / max(len(places), 1)}
-        picked = th.from_numpy(places % length * count + places // length)
-        for law in heads.laws if len(places) else ():
-            outcomes = law.leaf.of(batch.next_observations).flatten(0, 1).index_select(0, picked)
-            self.inputs[law] = law.targets(outcomes).numpy()
-
-
-def run(loss: Loss, learner: Any, weights: dict[str, float], batch: Sequences) -> dict[str, float]:
-    """Give the parameters their gradients, and return the logs."""
-    policy, objective, tape, given = learner.policy, learner.objective, loss.tape, Batch(batch)
-    given.add_history(policy)
-    factors, logs = {}, dict.fromkeys(weights, 0.0)
-    if objective:
-        factors["barrier_loss"] = given.add_policy_gradient(objective)
-        loss.clip[0] = -1 if objective.clip_range is None else objective.clip_range
-        limit = math.inf if objective.clip_range_vf is None else objective.clip_range_vf
-        loss.critic[:] = policy.value_scale.item() / objective.unit, limit / objective.unit
-    if "ais_reward_loss" in weights:
-        given.add_outcomes(policy.ais.heads)
-    if "ais_transition_loss" in weights:
-        given.add_transitions(policy.ais.heads, learner.transition_share, learner.rng)
-    for part in loss.parts:
-        part.weight[0] = weights.get(part.name, 0.0) * part.factor * factors.get(part.name, 1.0)
-
-    arrays = policy.layout.split(each(th.Tensor.numpy, batch.observations))
-    given.inputs |= loss.networks.observations(arrays)
-    features = {encoder: encoder(batch.all_rows(batch.observations)) for encoder in loss.networks.in_torch}
-    given.inputs |= {encoder: part.detach().numpy().reshape(*given.shape, -1) for encoder, part in features.items()}
-    grads = {encoder: np.empty_like(given.inputs[encoder]) for encoder in features if encoder in tape.outputs}
-    tape.pack()
-    tape.run(given.shape, given.inputs, grads)
-    loss.networks.require_in_space(arrays)
-    for parameter, grad in tape.grads.items():
-        parameter.grad = grad
-    for encoder, grad in grads.items():
-        if (part := features[encoder]).requires_grad:
-            part.backward(th.from_numpy(grad).reshape(part.shape))
-
-    for part in loss.parts:
-        logs[part.name] = logs.get(part.name, 0.0) + part.mean.item() * part.factor * factors.get(part.name, 1.0)
-    logs["loss"] = sum(weight * logs[name] for name, weight in weights.items())
-    if objective:
-        logs["value_loss"] *= objective.unit**2
-        logs |= objective.settings_to_log()
-    return logs

@@ -1,0 +1,144 @@
+"""From a block of batches to their gradients. What does not depend on the weights is prepared for all at once."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_ais.backends.cpu.crew import Calls, Job, Task
+from sb3_ais.backends.cpu.loss import Loss
+from sb3_ais.backends.kernels.tables import find_distinct
+from sb3_ais.data.sequences import Block, each
+from sb3_ais.layout import Arrays
+from sb3_ais.networks.ais import sample_of_steps
+from sb3_ais.networks.heads import AISHeads
+from sb3_ais.objectives.policy_gradient import PolicyGradient
+
+
+class Inputs(dict[Any, Any]):
+    """A block as the inputs of a ``Loss``."""
+
+    def __init__(self, block: Block):
+        self.whole, self.columns = block.sequences, block.columns()
+        self.shape = self.length, self.count = self.whole.rewards.shape
+        self.valid = np.ones(self.shape, bool) if self.whole.valid is None else self.whole.valid.numpy() != 0
+        self["per step"] = self._shares(self.valid)
+
+    def _shares(self, sizes: np.ndarray) -> np.ndarray:
+        """Each valid step's share in a batch's mean over things of which the steps have so many."""
+        starts, widths = zip(*((some.start, some.stop - some.start) for some in self.columns), strict=True)
+        return self.valid / np.add.reduceat(sizes.sum(0), starts).clip(min=1).repeat(widths)
+
+    def _time_major(self, places: np.ndarray) -> np.ndarray:
+        return places % self.length * self.count + places // self.length
+
+    def add_observations(self, arrays: Arrays, distinct: bool) -> None:
+        """Add those of all steps, or only those that are ``distinct`` within their sequence."""
+        if distinct:
+            size = math.prod(self.shape)
+            arrays = {key: np.ascontiguousarray(array).reshape(size, -1) for key, array in arrays.items()}
+            rows = np.concatenate([array.view(np.uint8) for array in arrays.values()], 1)
+            places, sources, seen = (
+                np.empty(size, np.int64),
+                np.empty(self.shape, np.int64),
+                np.empty(4 * self.length, np.int64),
+            )
+            call = find_distinct(np.array([0, self.count]), self.length, rows, seen, places, sources)
+            Job([[Task(Calls(call), 0, 1)]], 1).run()
+            self["distinct"], self["sources"] = places[: sources.max() + 1], sources
+            picked = self._time_major(self["distinct"])
+            arrays = {key: array.take(picked, 0) for key, array in arrays.items()}
+        self.update({("observation", key): array for key, array in arrays.items()})
+
+    def add_history(self, policy: Any) -> None:
+        whole = self.whole
+        starts, state = whole.starts.numpy() != 0, None if whole.state is None else whole.state.numpy()
+        codes = policy.actions.encode(whole.actions.flatten(0, 1)).numpy().reshape(*self.shape, -1)
+        previous = np.empty_like(codes)
+        previous[0], previous[1:] = 0 if state is None else state[:, -codes.shape[2] :], codes[:-1]
+        previous[starts] = 0
+        self.update(state=0.0 if state is None else state[None], starts=starts, codes=codes, previous=previous)
+
+    def add_policy_gradient(self, objective: PolicyGradient) -> None:
+        whole, kind = self.whole, objective.policy.actions
+        old = {name: whole.extras[name].numpy() for name in ("log_probs", "values", "returns", "advantages")}
+        advantages = np.zeros(self.shape, np.float32)
+        for some in self.columns:
+            valid = self.valid[:, some]
+            advantages[:, some][valid] = objective.scaled(th.from_numpy(old["advantages"][:, some][valid])).numpy()
+        self.update({name: old[name] / np.float64(objective.unit) for name in ("values", "returns")})
+        self.update(advantages=advantages, log_probs=old["log_probs"], actions=whole.actions.numpy(), masks=1.0)
+        self["per option"] = self["per step"] / kind.width
+        if whole.action_masks is not None:
+            self["masks"] = whole.action_masks.numpy()
+            allowed = np.add.reduceat(self["masks"], kind.counts.cumsum() - kind.counts, 2)
+            self["per option"] = self._shares(np.where(allowed, allowed, kind.counts.max()).sum(2) * self.valid)
+
+    def add_outcomes(self, heads: AISHeads) -> None:
+        rewards = heads.reward_standardiser(self.whole.reward_targets[..., None])
+        self.update(rewards=rewards.numpy(), terminated=self.whole.terminated.numpy())
+
+    def add_transitions(self, heads: AISHeads, share: float, rng: np.random.Generator) -> None:
+        whole, chosen = self.whole, np.zeros(self.shape, bool)
+        for some in self.columns:
+            times, columns = self.valid[:, some].nonzero()
+            steps = sample_of_steps(len(times), share, rng)
+            chosen[times[steps], some.start + columns[steps]] = True
+        if whole.followed is not None:
+            chosen &= whole.followed.numpy() != 0
+        self["sample"] = np.flatnonzero(chosen.T)
+        picked = self._time_major(self["sample"])
+        self["per transition"] = self._shares(chosen).take(picked)[:, None]
+        for law in heads.laws if len(picked) else ():
+            outcomes = law.leaf.of(whole.next_observations).flatten(0, 1).index_select(0, th.from_numpy(picked))
+            self[law] = law.targets(outcomes).numpy()
+
+
+def gradients(loss: Loss, learner: Any, weights: dict[str, float], block: Block) -> Iterator[dict[str, float]]:
+    """See the reference's ``Gradients``."""
+    policy, objective, tape, inputs = learner.policy, learner.objective, loss.tape, Inputs(block)
+    arrays = policy.layout.split(each(th.Tensor.numpy, block.sequences.observations))
+    inputs.add_observations(arrays, "sources" in tape.inputs)
+    inputs.add_history(policy)
+    if objective:
+        inputs.add_policy_gradient(objective)
+        loss.clip[0] = -1 if objective.clip_range is None else objective.clip_range
+        limit = math.inf if objective.clip_range_vf is None else objective.clip_range_vf
+        loss.critic[:] = policy.value_scale.item() / objective.unit, limit / objective.unit
+    if "ais_reward_loss" in weights:
+        inputs.add_outcomes(policy.ais.heads)
+    if "ais_transition_loss" in weights:
+        inputs.add_transitions(policy.ais.heads, learner.transition_share, learner.rng)
+    for part in loss.parts:
+        part.weight[0] = weights.get(part.name, 0.0) * part.factor
+    encoders = loss.networks.in_torch
+    inputs |= {encoder: np.empty((*inputs.shape, tape.inputs[encoder].width), np.float32) for encoder in encoders}
+    slopes = {encoder: np.empty_like(inputs[encoder]) for encoder in encoders if encoder in tape.outputs}
+    grads = dict.fromkeys(part for group in policy.optimizer.param_groups for part in group["params"]) | tape.grads
+    settings = objective.settings_to_log() if objective else {}
+
+    for some in inputs.columns:
+        features = {}
+        for encoder in encoders:
+            features[encoder] = encoder(each(lambda part: part[:, some].flatten(0, 1), block.sequences.observations))  # noqa: B023
+            inputs[encoder][:, some] = (
+                features[encoder].detach().numpy().reshape(inputs.length, some.stop - some.start, -1)
+            )
+        tape.pack()
+        tape.run(inputs.length, some, inputs, slopes)
+        loss.networks.require_in_space(arrays)
+        for parameter, grad in grads.items():
+            parameter.grad = grad
+        for encoder, slope in slopes.items():
+            if features[encoder].requires_grad:
+                features[encoder].backward(th.from_numpy(slope[:, some]).reshape(features[encoder].shape))
+
+        logs = dict.fromkeys(weights, 0.0)
+        for part in loss.parts:
+            logs[part.name] = logs.get(part.name, 0.0) + part.mean.item() * part.factor
+        logs["loss"] = sum([weight * logs[name] for name, weight in weights.items()])
+        if objective:
+            logs["value_loss"] *= objective.unit**2
+        yield logs | settings
