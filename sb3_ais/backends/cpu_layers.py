@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_ais.backends.cpu_images import IMAGE_CLASSES
 from sb3_ais.backends.kernels import dense
 from sb3_ais.backends.kernels.rows import spread_rows, sum_rows
 from sb3_ais.networks.memory import LSTMLayer
@@ -105,4 +106,4 @@ class KernelOneHotLinear(OneHotLinear):
         return ids
 
 
-KERNEL_CLASSES = {LSTMLayer: KernelLSTMLayer, OneHotLinear: KernelOneHotLinear}
+KERNEL_CLASSES: dict[type, type] = {LSTMLayer: KernelLSTMLayer, OneHotLinear: KernelOneHotLinear, **IMAGE_CLASSES}

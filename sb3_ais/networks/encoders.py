@@ -23,6 +23,13 @@ def as_floats(leaf: Leaf, values: th.Tensor, scale_images: bool = True, dtype: t
     return values.to(dtype) / 255.0 if leaf.holds_bytes and scale_images else values.to(dtype)
 
 
+class ImageCNN(NatureCNN):
+    """SB3's CNN on images of any dtype. It scales them itself, so that a backend can read the bytes."""
+
+    def forward(self, observations: th.Tensor, divisor: float = 1.0) -> th.Tensor:
+        return super().forward(observations.float() if divisor == 1 else observations.float() / divisor)
+
+
 class ObservationEncoder(BaseFeaturesExtractor):
     """
     The default encoder, chosen from the space alone.
@@ -62,7 +69,7 @@ class ObservationEncoder(BaseFeaturesExtractor):
         self.images, self.categorical, self.numeric = images, categorical, numeric
         self.normalize_images = normalize_images
         self.cnns = nn.ModuleList(
-            NatureCNN(spaces.Box(0, 1, leaf.image_shape), cnn_output_dim, normalized_image=True) for leaf in images
+            ImageCNN(spaces.Box(0, 1, leaf.image_shape), cnn_output_dim, normalized_image=True) for leaf in images
         )
         unscaled = standardise and normalize_images and not normalized_image
         self.channels = nn.ModuleList(
@@ -115,7 +122,9 @@ class ObservationEncoder(BaseFeaturesExtractor):
                 images = leaf.channels_first(leaf.of(observation))
                 if isinstance(channels, Standardiser):
                     parts.append(cnn(channels(images.movedim(1, 3)).movedim(3, 1)))
-                else:
+                elif isinstance(cnn, ImageCNN):
+                    parts.append(cnn(images, 255.0 if leaf.holds_bytes and self.normalize_images else 1.0))
+                else:  # The user has put another network in its place
                     parts.append(cnn(as_floats(leaf, images, self.normalize_images)))
         return parts[0] if len(parts) == 1 else th.cat(parts, 1)
 

@@ -122,7 +122,7 @@ class RewardStandardiser(Standardiser):
         pool(records, rewards, rewards[0], FENCE * size)
         _store(self.records, records)
         _store(self.largest, largest)
-        self.paid.fill_(paid + np.count_nonzero(rewards != 0))
+        self.paid.fill_(paid + int(np.count_nonzero(rewards != 0)))
 
     def _gain(self, records: np.ndarray) -> np.ndarray:
         return super()._gain(records) * math.sqrt(self.paid.item() / max(1, records[0, COUNT]))

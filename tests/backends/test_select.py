@@ -42,7 +42,7 @@ def test_the_default_policy_is_compiled_throughout(algo):
     policy = small(algo, Noise(MIXED)).policy
     assert backends.select(policy) is cpu and cpu_actor.CompiledStep.suits(policy)
     assert cpu.CompiledAdam.suits(policy.optimizer)
-    assert set(cpu_layers.KERNEL_CLASSES.values()) <= set(map(type, policy.modules()))
+    assert {cpu_layers.KernelLSTMLayer, cpu_layers.KernelOneHotLinear} <= set(map(type, policy.modules()))
 
 
 def test_a_subclass_of_a_layer_runs_as_it_is_written():
