@@ -94,7 +94,10 @@ class MixtureLaw(Law):
 
     def _target(self, outcome: th.Tensor) -> th.Tensor:
         if self.leaf.kind == "image":
-            outcome = F.adaptive_avg_pool2d(self.leaf.channels_first(outcome).float(), self.cells)  # type: ignore[arg-type]
+            # As floats a whole batch would leave the cache, and take longer to allocate than to pool.
+            size = max(1, 2**18 // self.leaf.size) if outcome.is_cpu else len(outcome)
+            parts = self.leaf.channels_first(outcome).split(size)
+            outcome = th.cat([F.adaptive_avg_pool2d(part.float(), self.cells) for part in parts])  # type: ignore[arg-type]
         return outcome.reshape(-1, self.size)
 
     def _mixture(self, parameters: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
