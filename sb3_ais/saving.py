@@ -20,7 +20,7 @@ def replace_safely(path: str | os.PathLike[str], suffix: str = "") -> Iterator[I
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb", buffering=1 << 20) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

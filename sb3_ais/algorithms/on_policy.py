@@ -341,7 +341,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
     def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
         """Load as SB3 does. Other keyword arguments replace the constructor's, and an unknown one is refused."""
         storage.check_load_arguments(cls.__mro__[: cls.__mro__.index(AISAlgorithm)], kwargs)
-        model = super().load(path, *args, **kwargs)
+        model = storage.load(super().load, path, *args, **kwargs)
         upgrade_model(model)
         return model
 

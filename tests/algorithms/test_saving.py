@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_ais import AISPPO, AISActorCritic
 from tests.toys import ACTION_SPACES, Noise, frozen, small, vec, weights
@@ -83,3 +84,25 @@ def test_a_failed_save_leaves_the_previous_file(error, tmp_path, monkeypatch):
     with pytest.raises(error):
         model.learn(16).save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_load_reads_what_sb3s_own_reader_does(algo, tmp_path):
+    given = []
+
+    class Mine(algo):
+        def set_parameters(self, parameters, *args, **kwargs):
+            given.append(parameters)
+            super().set_parameters(parameters, *args, **kwargs)
+
+    small(algo, Noise()).learn(32).save(tmp_path / "model")
+    expected = load_from_zip_file(tmp_path / "model", device="cpu")[1]
+    with open(tmp_path / "model.zip", "rb") as file:
+        models = Mine.load(tmp_path / "model"), Mine.load(file)
+        assert not file.closed
+    for model, parameters in zip(models, given, strict=True):
+        th.testing.assert_close(parameters["policy"], expected["policy"], rtol=0, atol=0)
+        th.testing.assert_close(model.policy.optimizer.state_dict()["state"], expected["policy.optimizer"]["state"])
+        assert not vars(model).keys() & {"set_parameters", "_saved_parameters"}
+    (tmp_path / "broken.zip").write_bytes(b"no archive")
+    with pytest.raises(ValueError, match="broken wasn't a zip-file"):
+        algo.load(tmp_path / "broken")
