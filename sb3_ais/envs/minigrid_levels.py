@@ -96,6 +96,11 @@ class _LeanGrid(Grid):
         return _build_walls(self.grid, range(y * self.width + x, end * self.width + x, self.width))
 
 
+def is_plain(grid: Grid) -> bool:
+    """Whether a grid's ``get`` and ``set`` just index its list of cells."""
+    return type(grid) in (Grid, _LeanGrid) and len(vars(grid)) == GRID_FIELDS
+
+
 class LeanDraws(LeanSteps):
     """Draws numbers and places objects, which some tasks do in a step too."""
 
@@ -114,8 +119,7 @@ class LeanDraws(LeanSteps):
     ) -> Any:
         grid, draw, source = self.grid, _drawer(), _source(self)
         width, height = grid.width, grid.height
-        plain = type(grid) in (Grid, _LeanGrid) and len(vars(grid)) == GRID_FIELDS
-        if not (source and plain and width <= SIDE and height <= SIDE):
+        if not (source and is_plain(grid) and width <= SIDE and height <= SIDE):
             return super().place_obj(obj, top, size, reject_fn, max_tries)
         left, upper = (0, 0) if top is None else (max(top[0], 0), max(top[1], 0))
         across, down = (width, height) if size is None else size

@@ -20,14 +20,14 @@ class Originals(NamedTuple):
     """
     The methods whose work a shortcut does.
 
-    :param methods: Classes, each with the names of methods, separated by spaces
+    :param methods: Classes or modules, each with the names of methods, separated by spaces
     :param expected: Their ``digest`` in MiniGrid 3.4
     """
 
-    methods: dict[type, str]
+    methods: dict[Any, str]
     expected: int
 
-    def pairs(self) -> Iterable[tuple[type, str]]:
+    def pairs(self) -> Iterable[tuple[Any, str]]:
         return [(cls, name) for cls, names in self.methods.items() for name in names.split()]
 
     def digest(self) -> int | None:

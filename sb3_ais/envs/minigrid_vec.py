@@ -1,4 +1,4 @@
-"""A VecEnv that keeps MiniGrid's level generators and rules, and computes all views in one compiled call."""
+"""A VecEnv that keeps each MiniGrid task's level generator and rules, and takes shortcuts in what they share."""
 
 import itertools
 from collections.abc import Callable
@@ -17,8 +17,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_ais.envs.batched import Batch, BatchedVecEnv, is_patched, wrappers_of
 from sb3_ais.envs.minigrid import MiniGridWrapper
+from sb3_ais.envs.minigrid_babyai import BABYAI_ORIGINALS, BabyAILevels, BabyAISteps
 from sb3_ais.envs.minigrid_kernels import ADDRESSES, OBJECTS, write_views
-from sb3_ais.envs.minigrid_levels import LEVEL_METHODS, LEVEL_NAMES, LEVEL_ORIGINALS, level_stand_ins
+from sb3_ais.envs.minigrid_levels import LEVEL_METHODS, LEVEL_NAMES, LEVEL_ORIGINALS, LeanRooms, level_stand_ins
 from sb3_ais.envs.minigrid_steps import (
     ACTIONS,
     ALWAYS_RULED,
@@ -67,6 +68,8 @@ def _plan(task: type, has_own_methods: bool) -> _Plan:
     if has_own_methods or any(is_patched(*method) for method in _reset_methods(task)):
         return _Plan(ruled, _dressed(task, steps), None)
     stepping, resetting = (lean and level_stand_ins(task)) or (steps, steps)
+    if resetting is LeanRooms and issubclass(task, RoomGridLevel) and BABYAI_ORIGINALS.intact():
+        stepping, resetting = BabyAISteps, BabyAILevels
     return _Plan(ruled, _dressed(task, stepping), _dressed(task, resetting))
 
 
@@ -106,6 +109,7 @@ class _MiniGridBatch(Batch):
         names: set[tuple[Any, str]] = {*STEP_ORIGINALS.pairs(), *LEVEL_ORIGINALS.pairs(), *LEVEL_NAMES}
         for task in set(map(type, self.games)):
             names.update(_reset_methods(task), itertools.product([task], LEVEL_METHODS))
+            names.update(BABYAI_ORIGINALS.pairs() if issubclass(task, RoomGridLevel) else ())
         return {name for name in names if hasattr(*name)}
 
     @classmethod
@@ -181,7 +185,7 @@ class _MiniGridBatch(Batch):
 
 class MiniGridVecEnv(BatchedVecEnv):
     """
-    Step for step the same as a ``DummyVecEnv`` over ``MiniGridWrapper``, and about ten times as fast.
+    Step for step the same as a ``DummyVecEnv`` over ``MiniGridWrapper``, and many times as fast.
 
     :param env_fns: Functions that each build one of MiniGrid's own envs, wrapped in ``MiniGridWrapper``
     """

@@ -13,15 +13,18 @@ from minigrid.core.grid import Grid
 from minigrid.core.roomgrid import Room, RoomGrid
 from minigrid.core.world_object import Door, Lava, Wall, WorldObj
 from minigrid.envs import DoorKeyEnv, KeyCorridorEnv
+from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
+from minigrid.envs.babyai.core.verifier import ObjDesc
 from minigrid.minigrid_env import MiniGridEnv
 
-from sb3_ais.envs import minigrid_levels, minigrid_steps, minigrid_vec
+from sb3_ais.envs import minigrid_babyai, minigrid_levels, minigrid_steps, minigrid_vec
 from tests.envs.twins import ALL_IDS, EVERY_TASK, both, state_of, step_both
 
 ROOMS, WALLS = "MiniGrid-KeyCorridorS3R3-v0", "MiniGrid-DoorKey-5x5-v0"
+BABY = next(name for name in ALL_IDS if name.startswith("BabyAI-PickupLoc"))
 #: One task of each class, which has a generator or rules of its own
 TASKS = {gym.spec(name).entry_point: name for name in reversed(ALL_IDS) if "WFC" not in name}
-SOME_TASKS = [name for name in TASKS.values() if name.startswith("Mini")] + sorted(TASKS.values())[:60:6]
+SOME_TASKS = [name for name in TASKS.values() if name.startswith("Mini")] + [*sorted(TASKS.values())[:60:6], BABY]
 
 
 def play(fast, plain, steps, every=1):
@@ -44,7 +47,7 @@ def short(task):
 
 def test_the_shortcuts_were_written_for_this_minigrid():
     """If not, compare them with its source, run these tests with MINIGRID_TASKS=all, and record the new digest."""
-    for originals in (minigrid_steps.STEP_ORIGINALS, minigrid_levels.LEVEL_ORIGINALS):
+    for originals in (minigrid_steps.STEP_ORIGINALS, minigrid_levels.LEVEL_ORIGINALS, minigrid_babyai.BABYAI_ORIGINALS):
         assert originals.digest() == originals.expected
 
 
@@ -75,7 +78,7 @@ def test_a_task_keeps_its_rules_in_any_pose_and_with_full_hands(task):
     assert state_of(games(fast)) == state_of(games(plain))
 
 
-@pytest.mark.parametrize("task", [ROOMS, WALLS])
+@pytest.mark.parametrize("task", [ROOMS, WALLS, BABY])
 def test_minigrid_is_spared_the_common_work(task):
     (fast, _), calls = both(task, 2, env_kwargs={"max_steps": 50}), collections.Counter()
     fast.step(np.zeros(2, int))
@@ -85,9 +88,9 @@ def test_minigrid_is_spared_the_common_work(task):
             fast.step(actions)
     finally:
         sys.setprofile(None)
-    assert calls[MiniGridEnv.reset.__code__] == 4 <= calls[MiniGridEnv.step.__code__] < 30
+    assert calls[MiniGridEnv.reset.__code__] == 4 <= calls[MiniGridEnv.step.__code__] < 50
     spared = MiniGridEnv.gen_obs, MiniGridEnv._rand_int, MiniGridEnv.place_obj, Grid.horz_wall, RoomGrid.connect_all
-    assert not any(calls[method.__code__] for method in spared)
+    assert not any(calls[method.__code__] for method in (*spared, RoomGridLevel.check_objs_reachable))
 
 
 def drawing(method):
@@ -127,6 +130,8 @@ PATCHES = [
     (ROOMS, Wall, "can_pickup", marking),
     (WALLS, WorldObj, "can_overlap", marking),
     (WALLS, DoorKeyEnv, "_gen_grid", drawing),
+    (BABY, ObjDesc, "find_matching_objs", marking),
+    *[(BABY, RoomGridLevel, name, drawing) for name in ("check_objs_reachable", "update_objs_poss", "reset")],
 ]
 
 
