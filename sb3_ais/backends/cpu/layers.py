@@ -8,6 +8,7 @@ from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.memories import LAYERS
 from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError
+from sb3_ais.backends.cpu_images import IMAGE_CLASSES
 from sb3_ais.networks.memory import GRULayer, LSTMLayer, MinGRULayer
 from sb3_ais.networks.one_hot import OneHotLinear
 
@@ -160,5 +161,6 @@ KERNEL_CLASSES: dict[type, type] = {
     GRULayer: KernelGRULayer,
     MinGRULayer: KernelMinGRULayer,
     OneHotLinear: KernelOneHotLinear,
+    **IMAGE_CLASSES,
 }
 PLAIN_CLASSES = {kernel: plain for plain, kernel in KERNEL_CLASSES.items()}
