@@ -8,6 +8,7 @@ import torch as th
 
 from sb3_ais._jit import compiling
 from sb3_ais.backends import reference
+from sb3_ais.threads import is_small
 
 
 def select(networks: th.nn.Module, name: str | None = None) -> Any:
@@ -28,8 +29,12 @@ def select(networks: th.nn.Module, name: str | None = None) -> Any:
         from sb3_ais.backends import cpu  # Which loads Numba
 
         backend, swaps = cpu, cpu.layers.KERNEL_CLASSES
-    for module in networks.modules():
+    modules = list(networks.modules())
+    for module in modules:
         vars(module)["_backend"] = name
-        if type(module) in swaps:
-            module.__class__ = swaps[type(module)]
+    swapped = [module for module in modules if type(module) in swaps]
+    for module in swapped:
+        module.__class__ = swaps[type(module)]
+    if swapped and "is_small" in vars(networks):
+        vars(networks)["is_small"] = is_small(networks)
     return backend

@@ -104,6 +104,7 @@ class _KernelLayer:
     """Runs a whole batch of sequences, episode starts and all, in one call."""
 
     sources, results = ["inputs", "state"], ["outputs", "last"]
+    shares_out_its_work = True
     input_dim: int
     state_dim: int
 
@@ -141,6 +142,7 @@ class KernelMinGRULayer(_KernelLayer, MinGRULayer):
 class KernelOneHotLinear(OneHotLinear):
     """Adds up rows of the table, and never builds the codes."""
 
+    shares_out_its_work = True
     sources: Any = ()
     results: Any = ("outputs",)
 

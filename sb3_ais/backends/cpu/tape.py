@@ -9,6 +9,7 @@ slab change a bit of the result.
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,7 @@ class Tape:
         self.cost = 0.0
         self._calls: list[Call] = []
         self._way_back: list[tuple[Node, Callable[[], None]]] = []
-        self._packing: list[Task] = []
+        self._packing: list[tuple[int, Task]] = []
         self._sums: list[tuple[int, Calls]] = []
         self._rooms: dict[th.Tensor, th.Tensor] = {}
         self._packed = 0
@@ -173,7 +174,9 @@ class Tape:
         count, flip = -(-width // LANES), weights.strides[0] == 4
         panels, source = matrix(count, depth * LANES), weights.T if flip else weights
         calls, most = Calls(product.pack(np.arange(count + 1), source, len(source), flip, panels)), 1 + 1024 // depth
-        self._packing += [Task(calls, first, min(first + most, count)) for first in range(0, count, most)]
+        self._packing += [
+            (source.ctypes.data, Task(calls, first, min(first + most, count))) for first in range(0, count, most)
+        ]
         self._packed += weights.size
         self.cost += weights.size / (4 if rows.bounds is self.sample else 1)
         return panels
@@ -201,14 +204,15 @@ class Tape:
             if node.grad is not None:
                 record()
         self.backwards, self.both = Calls(*self._calls[len(self.forwards.calls) :]), Calls(*self._calls)
-        self._sums.sort(key=lambda pair: -pair[0])
+        self._sums.sort(key=itemgetter(0), reverse=True)
+        self._packing.sort(key=itemgetter(0))  # So that a weight is still in the cache for its second use
         self._way_back.clear()
 
     def pack(self) -> None:
         """Take the weights as they are now."""
         key = "packing", threads_for(MOVE * self._packed)
         if key not in self._jobs:
-            self._jobs[key] = Job([self._packing], key[1])
+            self._jobs[key] = Job([[task for _, task in self._packing]], key[1])
         self._jobs[key].run()
 
     def _job(self, calls: Calls, count: int, length: int) -> Job:
