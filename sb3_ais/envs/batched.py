@@ -72,6 +72,7 @@ class Batch(ABC):
         methods = {(type(owner), name) for env in envs for owner, names in self.bypassed(env) for name in names}
         self._methods = list(zip(*(methods | self.shared_methods | self.relied_on()), strict=True))
         self._functions = list(map(getattr, *self._methods))
+        self._first_layers = [(vars(layer), type(layer)) for layer in (*wrappers_of(envs[0]), self.games[0])]
         self._watching: list[tuple[Any, type]] = []
 
     @staticmethod
@@ -133,6 +134,17 @@ class Batch(ABC):
     def still_holds(self, envs: list[gym.Env]) -> bool:
         """Whether the batch may go on. This checks what cannot be watched."""
         return not self.ended and envs == self.envs and list(map(getattr, *self._methods)) == self._functions
+
+    def surely_lacks(self, name: str) -> bool:
+        """Whether it is plain, without using it, that the first env has no such attribute."""
+        return not any(
+            name in fields
+            or hasattr(cls, name)
+            or hasattr(cls, "__getattr__")
+            or "get_wrapper_attr" in fields
+            or is_patched(cls, "get_wrapper_attr")
+            for fields, cls in self._first_layers
+        )
 
     @abstractmethod
     def step(self, actions: np.ndarray, reset_infos: list[dict[str, Any]]) -> VecEnvStepReturn | None:
@@ -234,6 +246,13 @@ class BatchedVecEnv(DummyVecEnv):
     def __getstate__(self) -> dict[str, Any]:
         self._end_batch()
         return vars(self)
+
+    def has_attr(self, attr_name: str) -> bool:
+        # Training looks for action masks in each rollout, and a new batch costs as much as twenty steps.
+        batch, asks_envs = self._batch, "get_attr" not in vars(self) and not is_patched(type(self), "get_attr")
+        if batch and asks_envs and batch.still_holds(vars(self)["envs"]) and batch.surely_lacks(attr_name):
+            return False
+        return super().has_attr(attr_name)
 
     def step_wait(self) -> VecEnvStepReturn:
         if self._batch is None or not self._batch.still_holds(vars(self)["envs"]):

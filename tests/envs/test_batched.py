@@ -19,6 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_ais import tabular as tb
 from sb3_ais.envs import FiniteEnv, MiniGridWrapper, PreviousReward, batch_finite, batch_minigrid
+from sb3_ais.envs.masks import mask_reader
 from tests.envs.twins import step_both
 
 KINDS = {
@@ -127,6 +128,9 @@ ANY_ENV = {
     "swapped envs": lambda s: s.envs.reverse(),
     "one env twice": lambda s: s.envs.__setitem__(1, s.envs[0]),
     "bad action": refused,
+    "has_attr": lambda s: [s.venv.has_attr(name) for name in ("absent", "rewards", "np_random", "_end_batch")],
+    "has_attr of a new one": lambda s: [[put(e.unwrapped, new=1) for e in s.envs], s.venv.has_attr("new")],
+    "has_attr by own get_attr": lambda s: [put(s.venv, get_attr=lambda _: [0, 0]), s.venv.has_attr("absent")],
 }
 
 
@@ -257,6 +261,18 @@ def test_steps_are_batched_again_after_the_envs_were_used(kind, monkeypatch):
     for use in ("envs[0].reset", "kept env steps", "kept monitor", "deepcopy"):
         ANY_ENV[use](side)
         assert side.venv.step(np.zeros(2, int))[1].shape == (2,)
+
+
+@pytest.mark.parametrize("kind", ["minigrid", "finite"])
+def test_a_batch_outlasts_the_search_for_action_masks(kind, monkeypatch):
+    twins = Twins(kind)
+    twins.play(1)
+    side, batch = twins.sides[0], twins.sides[0].venv._batch
+    assert mask_reader(side.venv) is None
+    twins.play(1)
+    assert side.venv._batch is batch
+    monkeypatch.setattr(type(twins.sides[1].game), "action_masks", [True], raising=False)
+    assert side.venv.has_attr("action_masks")
 
 
 @pytest.mark.parametrize("kind", ["minigrid", "finite"])
