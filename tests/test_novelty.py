@@ -7,6 +7,7 @@ from gymnasium import spaces
 from minigrid.core.constants import OBJECT_TO_IDX
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from sb3_ais import AISPPO, NoveltyBonus, novelty
 from sb3_ais.envs import PreviousReward
@@ -80,3 +81,16 @@ def test_boxes_need_limits():
         small(AISPPO, "CartPole-v1").learn(16, NoveltyBonus())
     with pytest.raises(ValueError, match="at least 0"):
         NoveltyBonus(-1)
+
+
+def test_it_is_not_rounded_into_integer_rewards():
+    class Whole(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            observations, rewards, dones, infos = self.venv.step_wait()
+            return observations, rewards.astype(int), dones, infos
+
+    with pytest.raises(TypeError, match="return floats"):
+        small(AISPPO, Whole(vec(Counter, 1))).learn(16, NoveltyBonus())

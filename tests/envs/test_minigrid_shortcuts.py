@@ -72,6 +72,7 @@ def test_a_task_keeps_its_rules_in_any_pose_and_with_full_hands(task):
             place = np.subtract((x, y), [(1, 0), (0, 1), (-1, 0), (0, -1)][direction % 4])
             game.agent_pos = tuple(place.clip(1, (game.width - 2, game.height - 2)))
             game.agent_dir = (direction + turn // 8) % 4
+            on_cells(game, Door, is_locked=turn % 2 == 0, is_open=turn % 4 == 1)
             hands = [cell for _, cell in things if cell.can_pickup()]
             game.carrying = hands[held % len(hands)] if hands and turn % 3 else None
         step_both(fast, plain, np.arange(7) % fast.action_space.n)
