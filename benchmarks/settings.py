@@ -9,7 +9,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_ais import AISPPO
+from sb3_ais import AISPPO, backends
 from sb3_ais.envs import make_minigrid_vec_env
 from sb3_ais.zoo.baselines import EncoderLstmPolicy, EncoderPolicy
 
@@ -55,11 +55,14 @@ class Setting:
     layers: int = 1
     width: int = 128
     continuous: bool = False
+    #: Whether the peers run their CNN on our code, as the zoo's baselines do, and not on SB3's
+    lend_cnn: bool = False
     #: RecurrentPPO is expected to be bound by matrix products here, so the row is left out of the mean.
     exempt: bool = False
 
     def __str__(self):
         episodes = f", episodes of {self.length}" if self.length else ""
+        episodes += ", our CNN for all" if self.lend_cnn else ""
         memory = f"{'separate' if self.separate else 'shared'} {self.layers} x {self.width}"
         batches = f"{self.n_envs} x {self.n_steps}, {self.batch_size}, {self.n_epochs}"
         return f"{self.kind}{episodes}{', Box actions' if self.continuous else ''} | {batches} | {memory}"
@@ -69,12 +72,17 @@ class Setting:
             return make_vec_env(lambda: Noise(self.kind, self.length, self.continuous), self.n_envs, seed=0)
         return make_minigrid_vec_env(f"MiniGrid-{self.kind}-v0", self.n_envs)
 
+    def _with_its_cnn(self, peer):
+        for cnn in peer.policy.features_extractor.cnns if not self.lend_cnn else ():
+            backends.select(cnn, "reference")
+        return peer
+
     def make_model(self, name, env=None, **options):
         arguments = {"n_steps": self.n_steps, "batch_size": self.batch_size, "n_epochs": self.n_epochs, "seed": 0}
         env = env or self.make_env()
         network = {"net_arch": {"pi": [64], "vf": [64]}}
         if name == "PPO":
-            return PPO(EncoderPolicy, env, policy_kwargs=network, **arguments)
+            return self._with_its_cnn(PPO(EncoderPolicy, env, policy_kwargs=network, **arguments))
         network |= {
             "lstm_hidden_size": self.width,
             "n_lstm_layers": self.layers,
@@ -82,7 +90,7 @@ class Setting:
             "enable_critic_lstm": self.separate,
         }
         if name == "RecurrentPPO":
-            return RecurrentPPO(EncoderLstmPolicy, env, policy_kwargs=network, **arguments)
+            return self._with_its_cnn(RecurrentPPO(EncoderLstmPolicy, env, policy_kwargs=network, **arguments))
         return AISPPO("MlpLstmPolicy", env, policy_kwargs=network | options, **arguments)
 
 
@@ -95,6 +103,8 @@ TUNED = [
     Setting("KeyCorridorS3R3", 32, 32, 256, 2),
     Setting("discrete", 256, 32, 2048, 2, length=50, separate=True),
     Setting("image", 8, 64, 256, 2, length=100, exempt=True),
+    Setting("image", 8, 64, 256, 2, length=100, exempt=True, lend_cnn=True),
+    Setting("LavaCrossingS9N1", 128, 16, 512, 3),
 ]
 #: These were first run when the tuning was over.
 HELD_OUT = [
@@ -102,6 +112,5 @@ HELD_OUT = [
     Setting("vector", 4, 256, 128, 10, length=200, separate=True, width=64, continuous=True),
     Setting("vector", 64, 64, 1024, 3, length=30, layers=2, separate=True),
     Setting("DoorKey-5x5", 8, 128, 128, 4, separate=True, width=256),
-    Setting("LavaCrossingS9N1", 128, 16, 512, 3),
     Setting("vector", 32, 128, 4096, 4, length=100_000, exempt=True),
 ]

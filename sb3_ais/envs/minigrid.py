@@ -166,6 +166,11 @@ class MiniGridWrapper(gym.ObservationWrapper):
     def observation(self, observation: dict[str, Any]) -> np.ndarray:
         return self._space.encode(observation)
 
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        # MiniGrid's 0 is an integer, and so would a ``SubprocVecEnv``'s array be, to which no bonus can be added.
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, float(reward), terminated, truncated, info
+
 
 def has_mission(space: spaces.Space) -> bool:
     """Whether this is the space of a raw MiniGrid env, which SB3 cannot vectorise."""

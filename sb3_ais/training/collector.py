@@ -89,6 +89,8 @@ class Collector:
             clipped_actions = policy.actions.to_env(choices)
 
             new_obs, rewards, dones, infos = env.step(clipped_actions)
+            if getattr(rewards, "dtype", np.dtype(int)).kind != "f":  # So that a callback can add a bonus
+                rewards = np.array(rewards, np.float64)
             model.num_timesteps += env.num_envs
             layout.require_finite(new_obs, "after a step")
             # Before callbacks run, so that a training-only bonus changes the returns and nothing else.

@@ -8,9 +8,9 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
 from sb3_ais import AISPPO, backends
-from sb3_ais.backends import cpu_images
+from sb3_ais.backends.cpu.images import KernelNatureCNN
 from sb3_ais.networks.encoders import ObservationEncoder
-from sb3_ais.threads import few_threads, is_small
+from sb3_ais.threads import is_small
 from tests.toys import Noise, small, vec, weights
 
 GREY = spaces.Box(0, 255, (1, 44, 44), np.uint8)
@@ -79,7 +79,7 @@ def test_units_that_open_for_some_pixels_only(onednn, monkeypatch):
     for parameter in plain.parameters():
         parameter.data.copy_(th.randint_like(parameter, -1, 2) * (th.rand_like(parameter) < 0.2))
     plain, fast = twins(plain)
-    assert type(fast) is cpu_images.KernelNatureCNN
+    assert type(fast) is KernelNatureCNN
     assert_alike(plain, fast, (batch(SPACES[2], 260) // 64).float())
 
 
@@ -132,9 +132,7 @@ def test_the_number_of_threads_changes_no_bit():
     try:
         for count in (1, 2, 3):
             th.set_num_threads(count)
-            with few_threads(True):  # Orthogonal weights come from LAPACK
-                model = small(AISPPO, vec(Noise, 10, observation_space=GREY), batch_size=80)
-            model.policy.is_small = is_small(model.policy)
+            model = small(AISPPO, vec(Noise, 10, observation_space=GREY), batch_size=80)
             found.append([*results(model.ais.generator.encoder, batch(GREY, 300)), weights(model.learn(160))])
     finally:
         th.set_num_threads(threads)

@@ -5,10 +5,10 @@ from typing import Any
 import torch as th
 
 from sb3_ais.backends.cpu import operations as ops
+from sb3_ais.backends.cpu.images import IMAGE_CLASSES
 from sb3_ais.backends.cpu.memories import LAYERS
 from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError
-from sb3_ais.backends.cpu_images import IMAGE_CLASSES
 from sb3_ais.networks.memory import GRULayer, LSTMLayer, MinGRULayer
 from sb3_ais.networks.one_hot import OneHotLinear
 

@@ -1,6 +1,7 @@
 """Where a module keeps its tapes, and how to tell that they still describe it."""
 
 from collections.abc import Callable, Hashable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def is_altered(module: nn.Module) -> bool:
     """Whether a module has hooks, or methods that were replaced by assignment."""
     own, cls = vars(module), type(module)
     hooked = any(own[name] or getattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
-    return hooked or any(callable(value) and hasattr(cls, name) for name, value in own.items())
+    return hooked or any(hasattr(cls, name) for name in compress(own, map(callable, own.values())))
 
 
 def fingerprint(networks: nn.Module) -> Hashable:

@@ -14,6 +14,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
+from sb3_ais.backends.cpu.shelf import is_altered
 from sb3_ais.networks.encoders import ImageCNN
 from sb3_ais.threads import share_out
 
@@ -121,12 +122,6 @@ class _CNN(th.autograd.Function):
         return None, *sums[:3], dense, *sums[3:], bias
 
 
-def _is_stock(module: nn.Module) -> bool:
-    own = vars(module)
-    hooks = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-    return "forward" not in own and not any(map(own.get, hooks))
-
-
 def _parameters(cnn: NatureCNN, images: th.Tensor) -> list[th.Tensor] | None:
     """The four weights and then biases, or None if the call needs the plain layers: for a hook or an exporter, say."""
     if (
@@ -140,7 +135,7 @@ def _parameters(cnn: NatureCNN, images: th.Tensor) -> list[th.Tensor] | None:
     ):
         return None
     layers: list[Any] = [*cnn.cnn, *cnn.linear]
-    if list(map(type, layers)) != _LAYERS or not all(map(_is_stock, (cnn.cnn, cnn.linear, *layers))):
+    if list(map(type, layers)) != _LAYERS or any(map(is_altered, (cnn.cnn, cnn.linear, *layers))):
         return None
     convolutions, dense = layers[:6:2], layers[7]
     parameters = [getattr(layer, name) for name in ("weight", "bias") for layer in (*convolutions, dense)]
