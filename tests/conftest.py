@@ -14,6 +14,14 @@ def algo(request):
 
 
 @pytest.fixture
+def exact(monkeypatch):
+    """Keep the factors of gradients in float32, on a CPU where they would be rounded."""
+    from sb3_ais.backends.kernels import product
+
+    monkeypatch.setattr(product, "FAST_BFLOAT16", False)
+
+
+@pytest.fixture
 def seeded():
     import torch as th
 

@@ -13,6 +13,7 @@ from sb3_ais.networks.encoders import ObservationEncoder
 from sb3_ais.threads import is_small
 from tests.toys import Noise, small, vec, weights
 
+pytestmark = pytest.mark.usefixtures("exact")
 GREY = spaces.Box(0, 255, (1, 44, 44), np.uint8)
 SPACES = [
     GREY,

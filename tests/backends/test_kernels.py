@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,13 +17,13 @@ from sb3_ais.backends import reference
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.adam import CompiledAdam
 from sb3_ais.backends.cpu.tape import Node, Tape
-from sb3_ais.backends.kernels import maths
+from sb3_ais.backends.kernels import maths, product
 from sb3_ais.backends.kernels.native import Kernel
 from sb3_ais.layout import Layout
 from sb3_ais.networks.extractor import MEMORIES
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 
-pytestmark = pytest.mark.usefixtures("seeded")
+pytestmark = pytest.mark.usefixtures("seeded", "exact")
 sizes = st.integers(1, 330)
 
 
@@ -52,6 +53,21 @@ def test_products_are_right_and_the_same_in_slabs_of_any_size(rows, terms, colum
     results = linear_and_back(a, b, flipped, c, 330)
     th.testing.assert_close(results, (a @ b, c @ b.T, a.T @ c), rtol=1e-4, atol=1e-4)
     th.testing.assert_close(linear_and_back(a, b, flipped, c, capacity), results, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not product.FAST_BFLOAT16, reason="This CPU rounds no gradient")
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.integers(1, 600), st.integers(48, 300), st.integers(48, 600), st.booleans(), sizes)
+def test_rounded_products_are_those_of_rounded_factors(rows, terms, columns, flipped, capacity):
+    # No number lies half way, where torch rounds to the even side
+    a, b, c = (
+        (th.randn(shape).view(th.int32) | 1).view(th.float32)
+        for shape in [(rows, terms), (terms, columns), (rows, columns)]
+    )
+    with mock.patch.object(product, "FAST_BFLOAT16", True):
+        results = linear_and_back(a, b, flipped, c, capacity)
+    exact, (a, b, c) = a @ b, (part.bfloat16().float() for part in (a, b, c))
+    th.testing.assert_close(results, (exact, c @ b.T, a.T @ c), rtol=1e-4, atol=2e-4)
 
 
 @Kernel

@@ -18,10 +18,11 @@ from torch import nn
 from sb3_ais import AISPPO, AISActorCritic, Learner, backends
 from sb3_ais.backends import cpu, reference
 from sb3_ais.backends.cpu.actor import TapeActor
+from sb3_ais.backends.kernels import product
 from sb3_ais.data.sequences import Block
 from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec, whole_batch
 
-pytestmark = pytest.mark.usefixtures("seeded")
+pytestmark = pytest.mark.usefixtures("seeded", "exact")
 IDS = spaces.MultiDiscrete([3, 5, 2] * 7, start=[0, -1, 4] * 7)
 MIXED = spaces.Dict(a=BOX, b=IDS, c=spaces.Box(0, 9, (70,)), d=spaces.Discrete(37))
 IMAGE = spaces.Dict(image=spaces.Box(0, 255, (1, 36, 36), np.uint8), ids=spaces.Discrete(3))
@@ -56,6 +57,7 @@ CASES = {
     "masks": (AISPPO, lambda: Stuck(ACTION_SPACES[4]), {"barrier_coef": 0.3, "ais_lambda": 1}),
     "minigrid": (AISPPO, "MiniGrid-Fetch-5x5-N2-v0", network(normalize_memory=False, reward_per_action=False)),
     "image": (AISPPO, {"observation_space": IMAGE}, network(share_features_extractor=False)),
+    "colour image": (AISPPO, {"observation_space": spaces.Box(0, 255, (3, 51, 66), np.uint8)}, {}),
     "other encoder": (AISPPO, {}, network(features_extractor_class=FlattenExtractor)),
     "raw numbers": (AISPPO, {}, network(features_extractor_kwargs={"standardise": False}, action_gain=0)),
     "own critic": (AISPPO, {}, network(enable_critic_lstm=True, n_lstm_layers=2, lstm_kwargs={"bias": False})),
@@ -83,7 +85,7 @@ def trained(case, **options):
     return model
 
 
-def assert_same_gradient(model, batch, fused=True, make_learner=None):
+def assert_same_gradient(model, batch, fused=True, make_learner=None, error=1e-3):
     results = {"auto": [], "reference": []}
     for backend, found in results.items():
         model.set_random_seed(1)
@@ -96,14 +98,14 @@ def assert_same_gradient(model, batch, fused=True, make_learner=None):
     for (logs, grads), (plain_logs, plain_grads) in zip(*results.values(), strict=True):
         assert logs == pytest.approx(plain_logs, rel=1e-4, abs=1e-5) and grads.keys() == plain_grads.keys()
         for name, grad in plain_grads.items():
-            assert (grads[name] - grad).norm() <= 1e-3 * grad.norm() + 1e-6, name
+            assert (grads[name] - grad).norm() <= error * grad.norm() + 1e-6, name
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient(case):
     model = trained(case)
     block = next(model.rollout_buffer.epochs(10 * model.n_envs, 2, np.random.default_rng(0), model.device))
-    assert len(block.edges) == 5
+    assert len(block.edges) > 3
     assert_same_gradient(model, block)
 
 
@@ -112,7 +114,7 @@ def test_the_step(case):
     model = trained(case)
     policy, buffer = model.policy, model.rollout_buffer
     ours, plain = cpu.make_actor(policy, np.random.default_rng(0), None), reference.Actor(policy)
-    assert type(ours) is TapeActor
+    assert type(ours) is TapeActor and bool(ours.networks.in_torch) == (case == "other encoder")
     backends.select(policy, "reference")
     state = expected = buffer.states[1]
     for step in range(8, 20):
@@ -129,6 +131,15 @@ def test_the_step(case):
 def test_a_batch_of_many_slabs(case):
     model = trained(case, n_steps=700, bptt_steps=30, transition_share=0.1, n_epochs=1)
     assert_same_gradient(model, whole_batch(model))
+
+
+@pytest.mark.skipif(not product.FAST_BFLOAT16, reason="This CPU rounds no gradient")
+@pytest.mark.parametrize("case", ["default", "minigrid", "colour image", "gru"])
+def test_a_rounded_gradient_is_within_a_percent_or_two(case, monkeypatch):
+    monkeypatch.setattr(product, "FAST_BFLOAT16", True)
+    sizes = {"lstm_hidden_size": 131, "ais_hidden_size": 128}
+    model = trained(case, n_steps=70, policy_kwargs=CASES[case][2].get("policy_kwargs", {}) | sizes)
+    assert_same_gradient(model, whole_batch(model), error=0.02)
 
 
 @pytest.mark.parametrize("known", [0, 0.5])

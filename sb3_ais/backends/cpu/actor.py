@@ -7,14 +7,15 @@ import torch as th
 
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.networks import Networks
-from sb3_ais.backends.cpu.tape import Node, Tape, capacity_for
+from sb3_ais.backends.cpu.tape import LEAST_SEQUENCES, Node, Tape, capacity_for
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions
 from sb3_ais.networks.policies import AISPolicy
 
 
 def record_step(policy: AISPolicy) -> Networks:
-    tape = Tape(capacity_for(1), learning=False)
+    size = sum(leaf.size for leaf in policy.layout.leaves)
+    tape = Tape(min(capacity_for(1), max(2**19 // size, LEAST_SEQUENCES)), learning=False)
     networks, kind = Networks(policy, tape), policy.actions
     codes = Node(networks.states[2].value, tape.steps)
     z, critic = networks.summary(ops.scaled(tape, codes, tape.input("goes on", 1).value))

@@ -15,6 +15,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
 from sb3_ais.backends.cpu.shelf import is_altered
+from sb3_ais.backends.kernels import product
 from sb3_ais.networks.encoders import ImageCNN
 from sb3_ais.threads import share_out
 
@@ -32,6 +33,11 @@ def _product(a: th.Tensor, b: th.Tensor) -> th.Tensor:
     if _ONEDNN and th.backends.mkldnn.enabled:
         return th.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
     return a @ b
+
+
+def _gradient_dtype() -> th.dtype:
+    """That of the factors of a gradient; see ``kernels.product``."""
+    return th.bfloat16 if product.FAST_BFLOAT16 and _ONEDNN and th.backends.mkldnn.enabled else th.float32
 
 
 def _dense(inputs: th.Tensor, weight: th.Tensor) -> th.Tensor:
@@ -71,7 +77,7 @@ def _forward(
         values = th.conv2d(inputs[-1].float(), weight, bias, stride).relu_()
     flat.view(values.shape).copy_(values)
     th.add(_dense(flat, weights[3]), weights[7], out=out).relu_()
-    return inputs if keep else []
+    return [inputs[0], *(part.to(_gradient_dtype()) for part in inputs[1:])] if keep else []
 
 
 def _backward(
@@ -82,12 +88,12 @@ def _backward(
     grad = grad.view(len(flat), len(weights[2]), inputs[2].shape[2] - 2, -1).contiguous(memory_format=th.channels_last)
     grads: list[Any] = [None] * 6
     for layer in (2, 1, 0):
-        weight, values = weights[layer], inputs[layer].float()
+        weight, values = weights[layer], inputs[layer].to(grad.dtype)
         options = [len(weight)], _FOLDED_STRIDES[layer], (0, 0), (1, 1), False, (0, 0), 1, (layer > 0, True, True)
         grad, *grads[layer::3] = th.ops.aten.convolution_backward(_refold(grad, len(weight)), values, weight, *options)
         if layer:
             th.ops.aten.threshold_backward(grad, values, 0, grad_input=grad)
-    return grads
+    return [part.float() for part in grads]
 
 
 def _chunks(*batches: th.Tensor) -> list[tuple[th.Tensor, ...]]:
@@ -113,17 +119,18 @@ class _CNN(th.autograd.Function):
     @th.autograd.function.once_differentiable
     def backward(ctx: Any, grad: th.Tensor) -> Any:
         out, flat, *saved = ctx.saved_tensors
-        weights, inputs = saved[:8], [saved[start : start + 3] for start in range(8, len(saved), 3)]
+        dtype, inputs = _gradient_dtype(), [saved[start : start + 3] for start in range(8, len(saved), 3)]
         grad = th.ops.aten.threshold_backward(grad.contiguous(), out, 0)
-        tasks: list[Any] = [lambda: (_product(grad.T, flat), grad.sum(0))]
+        bias, (grad, flat, *weights) = grad.sum(0), (part.to(dtype) for part in (grad, flat, *saved[:4]))
+        tasks: list[Any] = [lambda: _product(grad.T, flat).float()]
         tasks += [partial(_backward, weights, x, *chunk) for x, chunk in zip(inputs, _chunks(flat, grad), strict=True)]
-        (dense, bias), *parts = share_out(tasks)
+        dense, *parts = share_out(tasks)
         sums = [reduce(th.Tensor.add_, terms) for terms in zip(*parts, strict=True)]
         return None, *sums[:3], dense, *sums[3:], bias
 
 
 def _parameters(cnn: NatureCNN, images: th.Tensor) -> list[th.Tensor] | None:
-    """The four weights and then biases, or None if the call needs the plain layers: for a hook or an exporter, say."""
+    """``stock_parameters``, or None if the call needs the plain layers: for an exporter, say."""
     if (
         th.compiler.is_compiling()
         or th.jit.is_tracing()
@@ -131,19 +138,25 @@ def _parameters(cnn: NatureCNN, images: th.Tensor) -> list[th.Tensor] | None:
         or th._C._are_functorch_transforms_active()
         or not (images.is_cpu and images.ndim == 4 and len(images) >= FEWEST_IMAGES)
         or images.requires_grad
-        or (type(cnn.cnn), type(cnn.linear)) != (nn.Sequential, nn.Sequential)
     ):
+        return None
+    return stock_parameters(cnn, images.shape[1:])
+
+
+def stock_parameters(cnn: NatureCNN, shape: Sequence[int]) -> list[th.Tensor] | None:
+    """The four weights and then biases, if the CNN is as SB3 builds it for images of this shape."""
+    if (type(cnn.cnn), type(cnn.linear)) != (nn.Sequential, nn.Sequential):
         return None
     layers: list[Any] = [*cnn.cnn, *cnn.linear]
     if list(map(type, layers)) != _LAYERS or any(map(is_altered, (cnn.cnn, cnn.linear, *layers))):
         return None
     convolutions, dense = layers[:6:2], layers[7]
     parameters = [getattr(layer, name) for name in ("weight", "bias") for layer in (*convolutions, dense)]
-    height, width = ((side - 28) // 8 for side in images.shape[2:])
+    height, width = ((side - 28) // 8 for side in shape[1:])
     suits = (
         [(c.kernel_size, c.stride, c.padding, c.dilation, c.groups) for c in convolutions] == _GEOMETRY
         and all(p is not None and p.is_cpu and p.dtype is th.float32 for p in parameters)
-        and images.shape[1] == convolutions[0].in_channels
+        and shape[0] == convolutions[0].in_channels
         and height > 0
         and height * width * convolutions[2].out_channels == dense.in_features
     )

@@ -7,7 +7,7 @@ import torch as th
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.images import IMAGE_CLASSES
 from sb3_ais.backends.cpu.memories import LAYERS
-from sb3_ais.backends.cpu.shelf import shelf_of
+from sb3_ais.backends.cpu.shelf import is_altered, shelf_of
 from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError
 from sb3_ais.networks.memory import GRULayer, LSTMLayer, MinGRULayer
 from sb3_ais.networks.one_hot import OneHotLinear
@@ -166,3 +166,8 @@ KERNEL_CLASSES: dict[type, type] = {
     **IMAGE_CLASSES,
 }
 PLAIN_CLASSES = {kernel: plain for plain, kernel in KERNEL_CLASSES.items()}
+
+
+def is_plain(module: Any, *classes: type) -> bool:
+    """Whether a module does just what one of these classes says."""
+    return PLAIN_CLASSES.get(type(module), type(module)) in classes and not is_altered(module)

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sb3_ais.backends.cpu import operations as ops
-from sb3_ais.backends.cpu.networks import Networks, is_plain
+from sb3_ais.backends.cpu.encoders import dense
+from sb3_ais.backends.cpu.layers import is_plain
+from sb3_ais.backends.cpu.networks import Networks
 from sb3_ais.backends.cpu.tape import Node, Tape, array_of, matrix, repeated, require
 from sb3_ais.backends.kernels import losses, rows
 from sb3_ais.networks.heads import MIN_STD, WIDTH_SHIFT, AISHeads, CategoricalLaw, MixtureLaw
@@ -95,20 +97,20 @@ class Loss:
     def _outcomes(self, heads: AISHeads, inputs: list[Node], read_out: bool) -> None:
         tape = self.tape
         require(is_plain(heads, AISHeads))
-        (reward,) = self.networks.dense(inputs, heads.reward)
+        (reward,) = dense(self.tape, inputs, heads.reward)
         if heads.reward_per_action:
             first, rest = ops.split(tape, reward, [1, self.codes.width])
             reward = ops.add_dot(tape, first, rest, self.codes)
         unlimited = np.array([1, np.inf], np.float32)
         self._add("ais_reward_loss", self._squared_error(reward, "rewards", ops.zeros(1), unlimited))
-        (logit,) = self.networks.dense([part.detach() for part in inputs] if read_out else inputs, heads.termination)
+        (logit,) = dense(self.tape, [part.detach() for part in inputs] if read_out else inputs, heads.termination)
         loss, slope = tape.matrix(1), tape.matrix(1)
         tape.call(losses.logistic, logit, logit.value, tape.input("terminated", 1).value, loss, slope)
         self._add("ais_termination_loss", ops.figure(tape, loss, (logit, slope)))
 
     def _transition(self, heads: AISHeads, inputs: list[Node]) -> None:
         require(is_plain(heads, AISHeads) and all(is_plain(law, CategoricalLaw, MixtureLaw) for law in heads.laws))
-        (outputs,) = self.networks.dense(inputs, heads.transition)
+        (outputs,) = dense(self.tape, inputs, heads.transition)
         for law, parameters in zip(heads.laws, ops.split(self.tape, outputs, heads.widths), strict=True):
             for score in (self._mixture if isinstance(law, MixtureLaw) else self._categorical)(law, parameters):
                 self._add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)), "per transition")

@@ -29,7 +29,7 @@ def _recur(
     def back() -> None:
         if state.grad is None:
             ops.copy(tape, state, *tape.into(state))
-        panels = [tape.panels(own.value.T, gates)] if own else []
+        panels = tape.panels_back(own.value, gates) if own else []
         gates.grad = gates.value
         tape.call(kernels[1], state, tape.length, starts, state.grad, gates.grad, before, out.grad, *panels, *extras[1])
 

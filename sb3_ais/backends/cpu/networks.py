@@ -4,33 +4,24 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
 from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
 from sb3_ais.backends.cpu import operations as ops
-from sb3_ais.backends.cpu.layers import PLAIN_CLASSES
+from sb3_ais.backends.cpu.encoders import dense, encode
+from sb3_ais.backends.cpu.layers import PLAIN_CLASSES, is_plain
 from sb3_ais.backends.cpu.memories import LAYERS
 from sb3_ais.backends.cpu.shelf import fingerprint, is_altered, shelf_of
-from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError, array_of, repeated, require
-from sb3_ais.backends.kernels import choices, rows
+from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError, repeated, require
+from sb3_ais.backends.kernels import choices
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions, DiscreteActions, MultiDiscreteActions
 from sb3_ais.networks.ais import AIS
-from sb3_ais.networks.encoders import ObservationEncoder
 from sb3_ais.networks.extractor import NORM_EPSILON, AISFeaturesExtractor
 from sb3_ais.networks.memory import GRUMemory, LSTMMemory, MinGRUMemory
-from sb3_ais.networks.one_hot import OneHotLinear
 from sb3_ais.networks.overrides import OPEN_METHODS, overrides
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.networks.scaling import Standardiser
-
-ACTIVATIONS = {nn.Tanh: rows.TANH, nn.ReLU: rows.RELU}
-
-
-def is_plain(module: Any, *classes: type) -> bool:
-    return PLAIN_CLASSES.get(type(module), type(module)) in classes and not is_altered(module)
 
 
 def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any]) -> Any:
@@ -80,80 +71,24 @@ class Networks:
             self.tape.strays[0] = 0
             self.policy.layout.require_in_space(arrays)
 
-    def dense(self, parts: list[Node], *modules: Any) -> list[Node]:
-        """Pass nodes through linear layers and activations."""
-        fresh = False
-        for module in (inner for outer in modules for inner in (outer if is_plain(outer, nn.Sequential) else [outer])):
-            if is_plain(module, nn.Linear):
-                require(module.in_features == sum(part.width for part in parts))
-                bias = None if module.bias is None else self.tape.weight(module.bias)
-                parts = [ops.linear(self.tape, parts, self.tape.weight(module.weight).view(np.transpose), bias)]
-            else:
-                require(fresh and is_plain(module, *ACTIVATIONS))
-                ops.activate(self.tape, parts[0], ACTIVATIONS[type(module)])
-            fresh = type(module) is nn.Linear
-        return parts
+    def _features(self, encoder: Any) -> list[Node]:
+        if parts := encode(self.tape, encoder):
+            return parts
+        self.in_torch.append(encoder)
+        features = self.tape.input(encoder, encoder.features_dim)
+        features.live = self.tape.learning and any(part.requires_grad for part in encoder.parameters())
+        return [features]
 
-    def _numbers(self, encoder: Any, bounds: np.ndarray) -> Node:
-        tape, scaler, first = self.tape, encoder.standardiser, 0
-        out = Node(tape.matrix(encoder.weight.shape[1]), bounds)
-        for leaf in encoder.numeric:
-            given, place = (
-                tape.input(("observation", leaf.key), leaf.size, np.float64, bounds),
-                slice(first, first + leaf.size),
-            )
-            if scaler is None:
-                mean, gain, clip = np.zeros(leaf.size), np.ones(leaf.size), np.inf
-            else:
-                mean, gain, clip = (
-                    *(array_of(part, th.float64)[place] for part in (scaler.mean, scaler.gain)),
-                    scaler.clip,
-                )
-            tape.call(rows.standardise, out, given.value, mean, gain, np.array([clip], float), out.value[:, place])
-            first += leaf.size
-        return out
-
-    def _features(self, encoder: Any) -> Node:
-        tape = self.tape
-        if not (
-            is_plain(encoder, ObservationEncoder)
-            and not encoder.images
-            and not any(leaf.holds_bytes for leaf in encoder.numeric)
-            and is_plain(encoder.norm, nn.LayerNorm)
-            and encoder.norm.bias is not None
-            and all(is_plain(table, OneHotLinear) for table in encoder.tables)
-            and (encoder.standardiser is None or is_plain(encoder.standardiser, Standardiser))
-        ):
-            self.in_torch.append(encoder)
-            features = tape.input(encoder, encoder.features_dim)
-            features.live = tape.learning and any(part.requires_grad for part in encoder.parameters())
-            return features
-        # Ids repeat within a sequence, and all that depends on the observation alone need be worked out only once.
-        bias, bounds = tape.weight(encoder.bias), tape.distinct if tape.learning and encoder.categorical else tape.steps
-        if encoder.numeric:
-            total = ops.linear(
-                tape, [self._numbers(encoder, bounds)], tape.weight(encoder.weight).view(np.transpose), bias
-            )
-        else:
-            total = Node(tape.matrix(encoder.features_dim), bounds, bias.grad is not None)
-            ops.copy(tape, total, repeated(bias.value), total.value)
-            tape.on_the_way_back(total, lambda: ops.sum_bias(tape, total, total.grad, bias))
-        for table in encoder.tables:
-            ops.add_table(tape, total, ("observation", table.leaf.key), table)
-        affine = tape.weight(encoder.norm.weight), tape.weight(encoder.norm.bias)
-        normal = ops.normalise(tape, total, encoder.norm.eps)
-        return ops.activate(tape, ops.scale_and_shift(tape, normal, *affine), rows.RELU)
-
-    def _generate(self, generator: Any, features: Node, previous: Node, state: Node) -> list[Node]:
+    def _generate(self, generator: Any, features: list[Node], previous: Node, state: Node) -> list[Node]:
         tape, memory = self.tape, generator.memory
         require(is_plain(generator, AISFeaturesExtractor) and is_plain(memory, LSTMMemory, GRUMemory, MinGRUMemory))
         require(not (tape.learning and memory.dropout and memory.n_layers > 1))
-        parts = [features, ops.scaled(tape, previous, repeated(generator.action_gain))]
+        parts = [*features, ops.scaled(tape, previous, repeated(generator.action_gain))]
         for layer, own in zip(memory.layers, np.split(state.value, memory.n_layers, 1), strict=True):
             require(is_plain(layer, *LAYERS) and not any(map(is_altered, layer.children())))
             record = LAYERS[PLAIN_CLASSES.get(type(layer), type(layer))]
             parts = [record(tape, layer, parts, Node(own, tape.sequences))]
-        return [ops.normalise(tape, parts[0], NORM_EPSILON) if generator.normalize_memory else parts[0], features]
+        return [ops.normalise(tape, parts[0], NORM_EPSILON) if generator.normalize_memory else parts[0], *features]
 
     def summary(self, previous: Node, with_critic: bool = True) -> tuple[list[Node], list[Node]]:
         """z and what the critic knows, given the code of the action before each step."""
@@ -165,23 +100,23 @@ class Networks:
         if not policy.share_features_extractor:
             features = self._features(policy.critic_encoder)
         if layout == "memoryless":
-            (critic,) = self.dense([features], policy.critic_projection)
+            (critic,) = dense(self.tape, features, policy.critic_projection)
             return z, [ops.at_each_step(self.tape, critic) if critic.bounds is self.tape.distinct else critic]
         return z, self._generate(policy.critic_extractor, features, previous, self.states[1])
 
     def appraise(self, critic: list[Node], codes: Node) -> tuple[Node, Node]:
         """V and Q, in units of the policy's ``value_scale``."""
         policy = self.policy
-        latent = self.dense(critic, policy.mlp_extractor.value_net)
-        (values,) = self.dense(latent, policy.value_net)
+        latent = dense(self.tape, critic, policy.mlp_extractor.value_net)
+        (values,) = dense(self.tape, latent, policy.value_net)
         if policy.advantage_net is None:
             return values, values
-        return values, ops.add_dot(self.tape, values, self.dense(latent, policy.advantage_net)[0], codes)
+        return values, ops.add_dot(self.tape, values, dense(self.tape, latent, policy.advantage_net)[0], codes)
 
     def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""
         policy = self.policy
-        (outputs,) = self.dense(z, policy.mlp_extractor.policy_net, policy.action_net)
+        (outputs,) = dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net)
         return (self._rate_normal if isinstance(policy.actions, BoxActions) else self._rate_choices)(
             outputs, codes, noise
         )

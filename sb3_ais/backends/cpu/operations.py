@@ -55,12 +55,13 @@ def linear(tape: Tape, parts: list[Node], weight: Weight, bias: Weight | None) -
 
 
 def _add_product(tape: Tape, part: Node, weight: Weight, start: np.ndarray, out: Node) -> None:
-    tape.call(product.multiply, out, part.value, tape.panels(weight.value, out), start, out.value)
+    tape.call(product.multiply, out, part.value, tape.panels(weight.value, out), start, out.value, False)
     out.live |= part.live or weight.grad is not None
 
     def back() -> None:
         if part.live:
-            tape.call(product.multiply, out, out.grad, tape.panels(weight.value.T, out), *tape.into(part))
+            panels, rounded = tape.panels_back(weight.value, out)
+            tape.call(product.multiply, out, out.grad, panels, *tape.into(part), rounded)
         if weight.grad is not None:
             tape.sum_outer(out, part.value, out.grad, weight.grad, weight)
 

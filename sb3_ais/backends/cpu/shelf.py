@@ -10,7 +10,7 @@ from torch import nn
 #: Attributes that change on the way, and that no tape depends on
 _PASSING = ("training", "_stateless_calls")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_PLAIN = (bool, int, float, str)
+_PLAIN = {bool, int, float, str}
 
 
 class Shelf(dict[Hashable, Any]):
@@ -46,11 +46,11 @@ def fingerprint(networks: nn.Module) -> Hashable:
         own = vars(module)
         modules += [child for child in own["_modules"].values() if child is not None]
         marks += type(module), len(own), *[len(own[name]) for name in _HOOKS]
-        marks += [
-            value if type(value) in _PLAIN else id(value)
-            for name, value in own.items()
-            if (type(value) in _PLAIN and name not in _PASSING) or type(value) is np.ndarray
-        ]
+        for name, value in own.items():
+            if (kind := type(value)) in _PLAIN:
+                marks.append(name in _PASSING or value)
+            elif kind is np.ndarray or kind is tuple:
+                marks.append(value if kind is tuple and _PLAIN.issuperset(map(type, value)) else id(value))
         for tensor in (*own["_parameters"].values(), *own["_buffers"].values()):
             if tensor is not None:
                 hooked = bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)

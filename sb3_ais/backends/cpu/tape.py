@@ -98,6 +98,11 @@ class Weight(NamedTuple):
         return self.view(lambda array: array[first : first + count])
 
 
+def rounds(side: int) -> bool:
+    """Whether to round the factors of a gradient, for a weight whose shorter side this is."""
+    return product.FAST_BFLOAT16 and side >= 48
+
+
 def capacity_for(length: int) -> int:
     """The rows of a slab for sequences of this length. Memory that is never used costs nothing."""
     return max(SLAB_ROWS, LEAST_SEQUENCES << (length - 1).bit_length())
@@ -124,6 +129,8 @@ class Tape:
         self.grads: dict[th.Tensor, th.Tensor] = {}
         #: Multiplications per step
         self.cost = 0.0
+        #: What to do before each packing
+        self.renewals: list[Callable[[], None]] = []
         self._calls: list[Call] = []
         self._way_back: list[tuple[Node, Callable[[], None]]] = []
         self._packing: list[tuple[int, Task]] = []
@@ -168,18 +175,26 @@ class Tape:
         node.grad = self.matrix(node.width) if node.room is None else node.room
         return repeated(np.zeros(node.width)), node.grad
 
-    def panels(self, weights: np.ndarray, rows: Node) -> np.ndarray:
+    def panels(self, weights: np.ndarray, rows: Node, rounded: bool = False) -> np.ndarray:
         """The right-hand side of products with these rows, which ``pack`` brings up to date."""
         depth, width = weights.shape
         count, flip = -(-width // LANES), weights.strides[0] == 4
         panels, source = matrix(count, depth * LANES), weights.T if flip else weights
-        calls, most = Calls(product.pack(np.arange(count + 1), source, len(source), flip, panels)), 1 + 1024 // depth
+        calls, most = (
+            Calls(product.pack(np.arange(count + 1), source, len(source), flip, panels, rounded)),
+            1 + 1024 // depth,
+        )
         self._packing += [
             (source.ctypes.data, Task(calls, first, min(first + most, count))) for first in range(0, count, most)
         ]
         self._packed += weights.size
         self.cost += weights.size / (4 if rows.bounds is self.sample else 1)
         return panels
+
+    def panels_back(self, weights: np.ndarray, rows: Node) -> tuple[np.ndarray, bool]:
+        """The same for the way back, and whether they are rounded."""
+        rounded = rounds(min(weights.shape))
+        return self.panels(weights.T, rows, rounded), rounded
 
     def add_sum(self, cost: int, call: Call, weight: Weight | None = None) -> None:
         """Record a call that sums over all rows, into the gradient of a weight if there is one."""
@@ -194,7 +209,7 @@ class Tape:
         for top in range(0, out.shape[0], BLOCK):
             for left in range(0, out.shape[1], 128):
                 down, along = slice(top, top + BLOCK), slice(left, left + 128)
-                block = out[down, along], repeated(np.zeros(128)), self.going_on
+                block = out[down, along], repeated(np.zeros(128)), self.going_on, rounds(min(out.shape))
                 self.add_sum(block[0].size, product.add_outer(rows.bounds, a[:, down], b[:, along], *block), weight)
 
     def finish(self) -> None:
@@ -210,6 +225,8 @@ class Tape:
 
     def pack(self) -> None:
         """Take the weights as they are now."""
+        for renew in self.renewals:
+            renew()
         key = "packing", threads_for(MOVE * self._packed)
         if key not in self._jobs:
             self._jobs[key] = Job([[task for _, task in self._packing]], key[1])

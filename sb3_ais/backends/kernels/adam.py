@@ -3,7 +3,7 @@
 import math
 
 from sb3_ais.backends.kernels.maths import F
-from sb3_ais.backends.kernels.native import Kernel, Matrix, Vector, floats_at
+from sb3_ais.backends.kernels.native import Kernel, Matrix, Vector, pointer
 
 #: A piece has five addresses, the bytes from a parameter's start to its own, a size, and the index of its group.
 WEIGHT, MEAN, SQUARE, GRAD, STEP, OFFSET, SIZE, GROUP = range(8)
@@ -16,7 +16,7 @@ def square_up(first: int, last: int, pieces: Matrix, squares: Vector) -> None:
     """The sum of the squares of each piece's gradient."""
     for index in range(first, last):
         piece, total = pieces[index], 0.0
-        grad = floats_at(piece[GRAD] + piece[OFFSET])
+        grad = pointer(piece[GRAD] + piece[OFFSET], F)
         for place in range(piece[SIZE]):
             total += (grad[place] + 0.0) * grad[place]
         squares[index] = total
@@ -35,7 +35,7 @@ def prepare(first: int, last: int, pieces: Matrix, squares: Vector, groups: Matr
     stop, scale = first, 0.0
     for index in range(first, last):
         piece = pieces[index]
-        group, step, factor = groups[piece[GROUP]], floats_at(piece[STEP]), factors[index]
+        group, step, factor = groups[piece[GROUP]], pointer(piece[STEP], F), factors[index]
         if index == stop:
             total = 0.0
             while stop < last and pieces[stop][GROUP] == piece[GROUP]:
@@ -52,8 +52,12 @@ def prepare(first: int, last: int, pieces: Matrix, squares: Vector, groups: Matr
 def move(first: int, last: int, pieces: Matrix, groups: Matrix, factors: Matrix) -> None:
     for index in range(first, last):
         piece, offset = pieces[index], pieces[index][OFFSET]
-        weight, grad = floats_at(piece[WEIGHT] + offset), floats_at(piece[GRAD] + offset)
-        means, squares, group = floats_at(piece[MEAN] + offset), floats_at(piece[SQUARE] + offset), groups[piece[GROUP]]
+        weight, grad = pointer(piece[WEIGHT] + offset, F), pointer(piece[GRAD] + offset, F)
+        means, squares, group = (
+            pointer(piece[MEAN] + offset, F),
+            pointer(piece[SQUARE] + offset, F),
+            groups[piece[GROUP]],
+        )
         scale, rate, gain = factors[index][0], factors[index][1], factors[index][2]
         fast, slow, epsilon = F(1 - group[BETA1]), F(1 - group[BETA2]), F(group[EPSILON])
         for place in range(piece[SIZE] if scale >= 0 else 0):

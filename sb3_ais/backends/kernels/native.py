@@ -67,10 +67,25 @@ def _row(_: Any, matrix: Any, index: Any) -> Any:
 
 
 @intrinsic
-def floats_at(_: Any, address: Any) -> Any:
-    """In a kernel, the pointer to the float32 numbers at an address."""
-    kind = types.CPointer(types.float32)
-    return kind(types.int64), lambda context, builder, _, args: builder.inttoptr(args[0], context.get_value_type(kind))
+def pointer(_: Any, address: Any, dtype: Any) -> Any:
+    """In a kernel, the pointer to the numbers at an address."""
+    kind = types.CPointer(dtype.dtype)
+    return kind(types.int64, dtype), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(kind)
+    )
+
+
+@intrinsic(prefer_literal=True)
+def stack_space(_: Any, size: Any) -> Any:
+    """In a kernel, the address of a constant number of bytes that are its own."""
+
+    def generate(_: Any, builder: Any, __: Any, ___: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(ir.ArrayType(ir.IntType(8), size.literal_value))
+        space.align = 64
+        return builder.ptrtoint(space, I64)
+
+    return types.int64(size), generate
 
 
 _INLINE: Any = {"forceinline": True, "_nrt": False}

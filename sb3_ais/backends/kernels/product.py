@@ -4,21 +4,28 @@ The matrix product.
 BLAS libraries repack the right-hand matrix on every call, which for the few rows of a recurrence's step costs more than
 the product, and they sum in an order that depends on the threads. Here weights are packed once into *panels* of
 ``LANES`` columns, and each entry is summed from its first term to its last, whatever the tiles.
+
+Where the CPU multiplies bfloat16 twice as fast, the factors of a *gradient* are rounded to that, and summed in float32.
+Two terms then share the place of one float, so the same loops serve.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from sb3_ais.backends.kernels.native import I64, Kernel, Matrix, Vector, helper
+from sb3_ais.backends.kernels.native import I64, Kernel, Matrix, Vector, helper, pointer, stack_space
 
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 #: Two vectors of the CPU that Numba compiles for, and keys its cache by
-LANES = 32 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",") else 16
+LANES = 32 if "+avx512f" in _FEATURES else 16
+#: AMD's have twice the rate. Intel's, which also have AMX, gain nothing.
+FAST_BFLOAT16 = "+avx512bf16" in _FEATURES and "+amx-bf16" not in _FEATURES
 #: Rows that share a pass over the panels, so that they stay in the second cache
 BLOCK = 144
 _I32, _FLOAT = ir.IntType(32), ir.FloatType()
@@ -36,7 +43,19 @@ def _offset(builder: Any, address: Any, stride: Any, index: Any) -> Any:
     return builder.add(address, builder.mul(stride, I64(index) if isinstance(index, int) else index))
 
 
-def _emit_tile(builder: Any, n_rows: int, n_panels: int, args: Any) -> None:
+def _add_pairs(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """Add to each float the dot product of two pairs of bfloat16."""
+    floats, pairs = ir.VectorType(_FLOAT, 16), ir.VectorType(_I32, 16)
+    kind = ir.FunctionType(floats, [floats, pairs, pairs])
+    function, halves = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512"), []
+    for start in (0, 16):
+        lanes = ir.VectorType(_I32, 16)(list(range(start, start + 16)))
+        a, b, c = (builder.shuffle_vector(vector, vector, lanes) for vector in (left, right, total))
+        halves.append(builder.call(function, [c, builder.bitcast(a, pairs), builder.bitcast(b, pairs)]))
+    return builder.shuffle_vector(halves[0], halves[1], ir.VectorType(_I32, 32)(list(range(32))))
+
+
+def _emit_tile(builder: Any, n_rows: int, n_panels: int, paired: int, args: Any) -> None:
     depth, a, a_row, a_term, b, b_panel, b_term, start, start_row, c, c_row = args
     vector, at = ir.VectorType(_FLOAT, LANES), partial(_offset, builder)
     kind = ir.FunctionType(vector, [vector] * 3)
@@ -50,34 +69,28 @@ def _emit_tile(builder: Any, n_rows: int, n_panels: int, args: Any) -> None:
             left = builder.insert_element(vector(None), left, _I32(0))
             left = builder.shuffle_vector(left, left, ir.VectorType(_I32, LANES)(None))
             right = _load(builder, at(at(b, b_panel, panel), b_term, term.index), vector)
-            builder.store(builder.call(fuse, [left, right, builder.load(total)]), total)
+            operands = left, right, builder.load(total)
+            builder.store(_add_pairs(builder, *operands) if paired else builder.call(fuse, operands), total)
     for (row, panel), total in zip(places, sums, strict=True):
         _store(builder, builder.load(total), at(at(c, c_row, row), I64(4 * LANES), panel))
 
 
 @intrinsic
-def _tile(_: Any, n_rows: Any, n_panels: Any, arguments: Any) -> Any:
+def _tile(_: Any, n_rows: Any, n_panels: Any, paired: Any, arguments: Any) -> Any:
     """``_product`` in registers. Eight sums or more keep the CPU busy, and twelve are all that fit."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> None:
-        for rows, panels in ((6, 1), (4, 1), (1, 4), (1, 1)):
-            fits = builder.icmp_signed("==", args[0], I64(rows)), builder.icmp_signed("==", args[1], I64(panels))
-            with builder.if_then(builder.and_(*fits)):
-                _emit_tile(builder, rows, panels, cgutils.unpack_tuple(builder, args[2]))
+        for shape in ((6, 1), (4, 1), (1, 4), (1, 1)):
+            for form in [(*shape, 0), (*shape, 1)][: 1 + FAST_BFLOAT16]:
+                fits = (builder.icmp_signed("==", given, I64(own)) for given, own in zip(args, form, strict=False))
+                with builder.if_then(reduce(builder.and_, fits)):
+                    _emit_tile(builder, *form, cgutils.unpack_tuple(builder, args[3]))
 
-    return types.void(types.int64, types.int64, types.UniTuple(types.int64, 11)), generate
-
-
-@intrinsic
-def _spare_tile(_: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, ___: Any) -> Any:
-        return builder.ptrtoint(cgutils.alloca_once(builder, ir.ArrayType(_FLOAT, 6 * LANES), zfill=True), I64)
-
-    return types.int64(), generate
+    return types.void(*[types.int64] * 3, types.UniTuple(types.int64, 11)), generate
 
 
 @intrinsic
-def _copy(_: Any, source: Any, target: Any, count: Any) -> Any:
+def copy_floats(_: Any, source: Any, target: Any, count: Any) -> Any:
     """Copy floats from one address to another."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> None:
@@ -90,10 +103,10 @@ def _copy(_: Any, source: Any, target: Any, count: Any) -> Any:
 @Kernel
 def _product(
     m: int, n: int, k: int, a: int, a_row: int, a_term: int, b: int, b_panel: int, b_term: int,
-    start: int, start_row: int, c: int, c_row: int,
+    start: int, start_row: int, c: int, c_row: int, paired: int,
 ) -> None:  # fmt: skip
     """``c = start + a @ b``, (m, k) by (k, n), from addresses and strides in bytes. It reads whole panels of b."""
-    spare = _spare_tile()
+    spare = stack_space(6 * 4 * 32)
     passes = 1 + k // (288 if a_term == 4 else 160)  # So that a panel's share stays in the first cache
     for turn in range(passes):
         term = k * turn // passes
@@ -111,33 +124,84 @@ def _product(
                     sums, stride = (out, c_row) if turn else (start + row * start_row + 4 * column, start_row)
                     target, target_row, edge = out, c_row, rows if column + LANES > n else 0
                     for index in range(edge):
-                        _copy(sums + index * stride, spare + index * 4 * LANES, n - column)
+                        copy_floats(sums + index * stride, spare + index * 4 * LANES, n - column)
                     if edge:
                         sums, stride, target, target_row = spare, 4 * LANES, spare, 4 * LANES
                     _tile(
-                        rows, panels,
+                        rows, panels, paired,
                         (depth, left, a_row, a_term, right, b_panel, b_term, sums, stride, target, target_row),
                     )  # fmt: skip
                     for index in range(edge):
-                        _copy(spare + index * 4 * LANES, out + index * c_row, n - column)
+                        copy_floats(spare + index * 4 * LANES, out + index * c_row, n - column)
                     row += rows
                 column += panels * LANES
             top = bottom
 
 
-# Kernels call it by name, or each would compile a copy.
-_SYMBOL = f"sb3_ais_product_{LANES}"
-binding.add_symbol(_SYMBOL, _product.compiled(*[None] * 13).address)
-product = types.ExternalFunction(_SYMBOL, types.void(*[types.int64] * 13))
+def _by_name(kernel: Kernel, n_arguments: int) -> Any:
+    """Kernels call a product by its name, or each would compile a copy."""
+    name = f"sb3_ais{kernel.function.__name__}"
+    binding.add_symbol(name, kernel.compiled(*[None] * n_arguments).address)
+    return types.ExternalFunction(name, types.void(*[types.int64] * n_arguments))
+
+
+product = _by_name(_product, 14)
 
 
 @helper
-def multiply_rows(count: int, a: Any, panels: Matrix, start: Any, out: Any, width: int) -> None:
+def _rounded(bits: Any) -> Any:
+    return np.uint32(bits + np.uint32(0x8000))
+
+
+@helper
+def _pair_rows(source: int, stride: int, height: int, width: int, target: int, target_stride: int) -> None:
+    """Round rows to bfloat16, and put each two side by side. The target may be the source."""
+    for row in range(0, height, 2):
+        low, out = pointer(source + row * stride, np.uint32), pointer(target + row // 2 * target_stride, np.uint32)
+        high, kept = pointer(source + min(row + 1, height - 1) * stride, np.uint32), 0xFFFF0000 * (row + 1 < height)
+        for column in range(width):
+            out[column] = _rounded(low[column]) >> np.uint32(16) | _rounded(high[column]) & np.uint32(kept)
+
+
+@Kernel
+def _rounded_product(
+    m: int, n: int, k: int, a: int, a_row: int, a_term: int, b: int, b_panel: int, b_term: int,
+    start: int, start_row: int, c: int, c_row: int, by_rows: int,
+) -> None:  # fmt: skip
+    """``_product`` in bfloat16. The terms of a and b are rows and n is at most 128, or else b is paired already."""
+    left, right = stack_space(4 * 144 * 144), stack_space(4 * 144 * 144)
+    for term in range(0, max(k, 1), 256):
+        depth = min(256, k - term)
+        for top in range(0, m, BLOCK):
+            rows, first, out = min(BLOCK, m - top), a + top * a_row + term * a_term, c + top * c_row
+            sums, stride = (out, c_row) if term else (start + top * start_row, start_row)
+            if by_rows:
+                _pair_rows(first, a_term, depth, rows, left, 4 * 144)
+                _pair_rows(b + term * b_term, b_term, depth, n, right, 4 * 144)
+                product(
+                    rows, n, (depth + 1) // 2, left, 4, 4 * 144, right, b_panel, 4 * 144, sums, stride, out, c_row, 1
+                )
+                continue
+            for row in range(rows):
+                source, target = pointer(first + row * a_row, np.uint32), pointer(left + 4 * 144 * row, np.uint16)
+                for column in range(depth):
+                    target[column] = _rounded(source[column]) >> np.uint32(16)
+                target[depth] = 0
+            panels = b + term // 2 * b_term
+            product(rows, n, (depth + 1) // 2, left, 4 * 144, 4, panels, b_panel, b_term, sums, stride, out, c_row, 1)
+
+
+rounded_product = _by_name(_rounded_product, 14) if FAST_BFLOAT16 else product
+
+
+@helper
+def multiply_rows(count: int, a: Any, panels: Matrix, start: Any, out: Any, width: int, rounded: int) -> None:
     """``out = start + a @ panels`` for ``count`` rows. Each of the others is the address of a row and a stride."""
-    depth = panels.width // LANES
-    product(
-        count, width, depth, a[0], a[1], 4, panels.address, panels.stride, 4 * LANES, start[0], start[1], out[0], out[1]
-    )
+    left, right, sums = (a[0], a[1], 4), (panels.address, panels.stride, 4 * LANES), start + out
+    if rounded:
+        rounded_product(count, width, panels.width // LANES, *left, *right, *sums, 0)
+    else:
+        product(count, width, panels.width // LANES, *left, *right, *sums, 0)
 
 
 @helper
@@ -146,20 +210,23 @@ def rows_of(matrix: Matrix, first: int, step: int) -> tuple[int, int]:
 
 
 @Kernel
-def multiply(first: int, last: int, inputs: Matrix, panels: Matrix, start: Matrix, out: Matrix) -> None:
+def multiply(first: int, last: int, inputs: Matrix, panels: Matrix, start: Matrix, out: Matrix, rounded: int) -> None:
     """``out = start + inputs @ panels``."""
     a, sums, c = rows_of(inputs, first, 1), rows_of(start, first, 1), rows_of(out, first, 1)
-    multiply_rows(last - first, a, panels, sums, c, out.width)
+    multiply_rows(last - first, a, panels, sums, c, out.width, rounded)
 
 
 @Kernel
-def add_outer(first: int, last: int, a: Matrix, b: Matrix, out: Matrix, zeros: Matrix, going_on: Vector) -> None:
+def add_outer(
+    first: int, last: int, a: Matrix, b: Matrix, out: Matrix, zeros: Matrix, going_on: Vector, rounded: int
+) -> None:
     """``out = a.T @ b`` over these rows, or ``+=`` if ``going_on``. The memory of b must fill whole panels."""
     start, left, right = out if going_on[0] else zeros, rows_of(a, first, 1), rows_of(b, first, 1)
-    product(
-        a.width, b.width, last - first, left[0], 4, left[1], right[0], 4 * LANES, right[1],
-        start.address, start.stride, out.address, out.stride,
-    )  # fmt: skip
+    shape, sums = (a.width, b.width, last - first), (start.address, start.stride, out.address, out.stride)
+    if rounded:
+        rounded_product(*shape, left[0], 4, left[1], right[0], 4 * LANES, right[1], *sums, 1)
+    else:
+        product(*shape, left[0], 4, left[1], right[0], 4 * LANES, right[1], *sums, 0)
 
 
 @intrinsic
@@ -187,7 +254,7 @@ def _copy_square(_: Any, source: Any, stride: Any, target: Any, flip: Any) -> An
 
 
 @Kernel
-def pack(first: int, last: int, weight: Matrix, height: int, flip: int, panels: Matrix) -> None:
+def pack(first: int, last: int, weight: Matrix, height: int, flip: int, panels: Matrix, rounded: int) -> None:
     """Lay out these panels of a matrix with ``height`` rows, or of its transpose if ``flip``."""
     depth, width = (weight.width, height) if flip else (height, weight.width)
     for index in range(first, last):
@@ -204,3 +271,6 @@ def pack(first: int, last: int, weight: Matrix, height: int, flip: int, panels: 
                     if left + lane + along < width:
                         value = weight[row + along][column + down] if flip else weight[row + down][column + along]
                         panel[(top + down) * LANES + lane + along] = value
+        if rounded:
+            start = panels.address + index * panels.stride
+            _pair_rows(start, 4 * LANES, depth, LANES, start, 4 * LANES)

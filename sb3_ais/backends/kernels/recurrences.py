@@ -37,7 +37,7 @@ def lstm(
     for step in range(length):
         _begin(first, last, length, step, starts, state, before)
         sums = rows_of(gates, first * length + step, length)
-        multiply_rows(last - first, rows_of(before, first * length + step, length), panels, sums, sums, 4 * n)
+        multiply_rows(last - first, rows_of(before, first * length + step, length), panels, sums, sums, 4 * n, False)
         for sequence in range(first, last):
             row = sequence * length + step
             gate, old, new, shown, h = gates[row], before[row], state[sequence], squashed[row], out[row]
@@ -54,7 +54,7 @@ def lstm(
 @Kernel
 def lstm_back(
     first: int, last: int, lengths: Vector, starts: Matrix, carry: Matrix, gates: Matrix, before: Matrix, grads: Matrix,
-    panels: Matrix, squashed: Matrix, zeros: Matrix,
+    panels: Matrix, rounded: int, squashed: Matrix, zeros: Matrix,
 ) -> None:  # fmt: skip
     length, n = lengths[0], grads.width
     for step in range(length - 1, -1, -1):
@@ -71,7 +71,7 @@ def lstm_back(
                 gate[3 * n + unit] = of_h * size * show * (F(1) - show)
                 carried[n + unit] = of_cell * keep
         of_gates = rows_of(gates, first * length + step, length)
-        multiply_rows(last - first, of_gates, panels, rows_of(zeros, 0, 0), rows_of(carry, first, 1), n)
+        multiply_rows(last - first, of_gates, panels, rows_of(zeros, 0, 0), rows_of(carry, first, 1), n, rounded)
         _cut(first, last, length, step, starts, carry)
 
 
@@ -85,7 +85,7 @@ def gru(
     for step in range(length):
         _begin(first, last, length, step, starts, state, before)
         states, sums = rows_of(before, first * length + step, length), rows_of(own, first * length + step, length)
-        multiply_rows(last - first, states, panels, rows_of(bias, 0, 0), sums, 3 * n)
+        multiply_rows(last - first, states, panels, rows_of(bias, 0, 0), sums, 3 * n, False)
         for sequence in range(first, last):
             row = sequence * length + step
             gate, share, old, new, h = gates[row], own[row], before[row], state[sequence], out[row]
@@ -100,7 +100,7 @@ def gru(
 @Kernel
 def gru_back(
     first: int, last: int, lengths: Vector, starts: Matrix, carry: Matrix, gates: Matrix, before: Matrix, grads: Matrix,
-    panels: Matrix, own: Matrix,
+    panels: Matrix, rounded: int, own: Matrix,
 ) -> None:  # fmt: skip
     length, n = lengths[0], grads.width
     for step in range(length - 1, -1, -1):
@@ -121,7 +121,7 @@ def gru_back(
             for unit in range(2 * n):
                 share[unit] = gate[unit]
         sums = rows_of(carry, first, 1)
-        multiply_rows(last - first, rows_of(own, first * length + step, length), panels, sums, sums, n)
+        multiply_rows(last - first, rows_of(own, first * length + step, length), panels, sums, sums, n, rounded)
         _cut(first, last, length, step, starts, carry)
 
 
