@@ -29,7 +29,8 @@ def is_small(networks: th.nn.Module) -> bool:
 
 def allowed_threads() -> int:
     """The user's limit, which is torch's: ``OMP_NUM_THREADS``, or ``th.set_num_threads``."""
-    return max(th.get_num_threads(), _taken_from_torch.get())
+    taken = _taken_from_torch.get()
+    return taken if taken > 1 else th.get_num_threads()
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from sb3_ais.layout import Arrays
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.policies import AISPolicy
 
-#: For each batch of a block in turn, gives the parameters their gradients, and yields the logs as numbers or tensors
-Gradients: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
+#: For each batch of a block: gives the parameters their gradients, yields the logs as numbers or tensors, and descends
+Steps: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
 
 
 class Actor:
@@ -102,8 +102,8 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
     return Actor(policy, generator)
 
 
-def make_gradients(learner: Any) -> Gradients:
-    """The gradients of a ``Learner``'s loss, for one update."""
+def make_steps(learner: Any, descent: Any) -> Steps:
+    """The steps on a ``Learner``'s loss, for one update."""
 
     def compute(block: Block) -> Iterator[dict[str, Any]]:
         for batch in block.batches():
@@ -111,10 +111,11 @@ def make_gradients(learner: Any) -> Gradients:
             learner.policy.optimizer.zero_grad()
             loss.backward()
             yield logs
+            descent.step()
 
     return compute
 
 
 def make_descent(optimizer: th.optim.Optimizer, max_norm: float) -> Descent:
-    """The steps of one update."""
+    """The descent of one update."""
     return Descent(optimizer, max_norm)

@@ -70,7 +70,7 @@ class CategoricalLaw(Law):
         return [part.unflatten(1, (size, -1)) for part, size in zip(parts, self.sizes, strict=True)]
 
     def targets(self, outcome: th.Tensor) -> th.Tensor:
-        return outcome.reshape(len(outcome), -1).long().index_select(1, self.order) - self.first
+        return outcome.reshape(len(outcome), -1).long().gather(1, self.order.expand(len(outcome), -1)) - self.first
 
     def score(self, ipm: str, parameters: th.Tensor, targets: th.Tensor) -> th.Tensor:
         groups = zip(self._groups(parameters), targets.split(self.repeats, 1), strict=True)

@@ -108,13 +108,11 @@ class Learner:
         self, batches: Iterable[Sequences | Block], backend: Any, stop: Stop | None = None
     ) -> tuple[list[Any], Any]:
         """Take the steps of ``train``, and return the logs and the descent. Only ``stop`` reads from the device."""
-        gradients, history = backend.make_gradients(self), []
-        descent = backend.make_descent(self.policy.optimizer, self.max_grad_norm)
-        for logs in chain.from_iterable(map(gradients, map(Block.of, batches))):
+        descent, history = backend.make_descent(self.policy.optimizer, self.max_grad_norm), []
+        for logs in chain.from_iterable(map(backend.make_steps(self, descent), map(Block.of, batches))):
             history.append(logs)
             if stop and stop(_as_floats(logs)):
                 break
-            descent.step()
         return history, descent
 
     def train(

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -90,7 +91,9 @@ def assert_same_gradient(model, batch, fused=True, make_learner=None, error=1e-3
     for backend, found in results.items():
         model.set_random_seed(1)
         learner = make_learner() if make_learner else model.make_learner()
-        for logs in backends.select(model.policy, backend).make_gradients(learner)(Block.of(batch)):
+        for logs in backends.select(model.policy, backend).make_steps(learner, SimpleNamespace(step=list))(
+            Block.of(batch)
+        ):
             assert (type(logs["loss"]) is float) == (fused and backend == "auto")
             grads = {name: part.grad.clone() for name, part in model.policy.named_parameters() if part.grad is not None}
             found.append(({name: float(value) for name, value in logs.items()}, grads))

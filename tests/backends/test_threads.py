@@ -45,6 +45,22 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(eager_crew, opti
     assert th.equal(results[0], results[1]) and th.equal(results[0], results[2])
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_step_that_lingers_is_over_before_anyone_looks(eager_crew, threads):
+    th.set_num_threads(threads)
+    model, seen = build().learn(140), []
+    blocks = [next(model.rollout_buffer.epochs(50, 1, np.random.default_rng(0), model.device)) for _ in range(3)]
+    blocks[2].sequences.extras["returns"][:, blocks[2].edges[1] - 1] = np.nan
+
+    def look(_=None):
+        assert eager_crew.unfinished is None
+        seen.append(weights(model))
+
+    with pytest.raises(ValueError, match="gradient is NaN"):
+        model.make_learner().train((look() or block for block in blocks), look, observe=False)
+    assert th.equal(seen[-2], weights(model)) and not th.equal(seen[-4], seen[-2])
+
+
 def test_models_may_learn_side_by_side(eager_crew, monkeypatch):
     monkeypatch.setattr(crew, "allowed_threads", lambda: 2)
     models = [build() for _ in range(3)]

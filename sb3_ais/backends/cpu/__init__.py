@@ -8,9 +8,9 @@ import torch as th
 from sb3_ais.backends import reference
 from sb3_ais.backends.cpu.actor import TapeActor, record_step
 from sb3_ais.backends.cpu.adam import CompiledAdam
-from sb3_ais.backends.cpu.gradients import gradients
 from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.cpu.networks import recorded
+from sb3_ais.backends.cpu.steps import steps
 from sb3_ais.backends.cpu.tape import capacity_for
 from sb3_ais.data.sequences import Block
 from sb3_ais.networks.overrides import overrides
@@ -23,11 +23,11 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
     return TapeActor(networks, rng) if networks else reference.make_actor(policy, rng, generator)
 
 
-def make_gradients(learner: Any) -> reference.Gradients:
+def make_steps(learner: Any, descent: Any) -> reference.Steps:
     # Freeing one large block stops glibc from handing each minibatch's temporaries back to the system, to fault them
     # in again (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
     np.empty(30 << 20, np.uint8)
-    policy, objective, plain = learner.policy, learner.objective, reference.make_gradients(learner)
+    policy, objective, plain = learner.policy, learner.objective, reference.make_steps(learner, descent)
     known = objective is None or (type(objective) is PolicyGradient and objective.policy is policy)
     if not known or overrides(learner, "loss"):
         return plain
@@ -41,7 +41,7 @@ def make_gradients(learner: Any) -> reference.Gradients:
             losses[capacity] = recorded(policy, (key, capacity), lambda: Loss(learner, weights, capacity))
         if not (weights and losses[capacity]) or block.sequences.needs_gradient():
             return plain(block)
-        return gradients(losses[capacity], learner, weights, block)
+        return steps(losses[capacity], learner, weights, descent, block)
 
     return compute
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_ais.backends.cpu.crew import Calls, Job, Task, threads_for
+from sb3_ais.backends.cpu.crew import Calls, Job, Task, catch_up, threads_for
 from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import MOVE
 from sb3_ais.backends.kernels import adam
@@ -41,7 +41,7 @@ class _Plan:
         self.cost, self.jobs = 4 * MOVE * int(self.pieces[:, adam.SIZE].sum()), dict[int, Job]()
         self.addresses: list[int] = []
 
-    def run(self, grads: list[th.Tensor], groups: list[tuple[float, ...]]) -> None:
+    def run(self, grads: list[th.Tensor], groups: list[tuple[float, ...]], linger: bool) -> None:
         if not (count := len(self.pieces)):
             return
         if (addresses := [grad.data_ptr() for grad in grads]) != self.addresses:
@@ -50,8 +50,7 @@ class _Plan:
         if (threads := threads_for(self.cost)) not in self.jobs:
             first, last = ([Task(calls, index, index + 1) for index in range(count)] for calls in self.calls[::2])
             self.jobs[threads] = Job([first, [Task(self.calls[1], 0, count)], last], threads)
-        self.jobs[threads].run()
-        require_finite_gradient(self.factors[0, 0] >= 0)
+        self.jobs[threads].run(linger)
 
 
 class CompiledAdam:
@@ -82,6 +81,7 @@ class CompiledAdam:
         self.optimizer, groups = optimizer, optimizer.param_groups
         self.parameters = [(part, index) for index, group in enumerate(groups) for part in group["params"]]
         self.max_norm, self.used = max_norm, list[bool]()
+        self.unchecked: np.ndarray = np.zeros(0)
 
     def _make_plan(self) -> _Plan:
         parameters = []
@@ -93,13 +93,19 @@ class CompiledAdam:
         key = n_groups, *[(a.data_ptr(), b.data_ptr(), c.data_ptr(), d.data_ptr(), e) for a, b, c, d, e in parameters]
         return shelf_of(self.optimizer).get(key, lambda: _Plan(parameters, n_groups))
 
-    def step(self) -> None:
+    def step(self, linger: bool = False) -> None:
+        """With ``linger`` it is over only at the next job or ``finish``. Meanwhile leave the parameters alone."""
+        self.finish()
         grads = [parameter.grad for parameter, _ in self.parameters]
         if (used := [grad is not None for grad in grads]) != self.used:
             self.used = used
             self.plan = self._make_plan()
-        dense = [grad.to_dense() if grad.is_sparse else grad.contiguous() for grad in grads if grad is not None]
-        self.plan.run(dense, [(g["lr"], *g["betas"], g["eps"], self.max_norm) for g in self.optimizer.param_groups])
+        self.dense = [grad.to_dense() if grad.is_sparse else grad.contiguous() for grad in grads if grad is not None]
+        groups = [(g["lr"], *g["betas"], g["eps"], self.max_norm) for g in self.optimizer.param_groups]
+        self.unchecked = self.plan.factors
+        self.plan.run(self.dense, groups, linger)
 
     def finish(self) -> None:
-        """Nothing is left to check."""
+        catch_up()
+        factors, self.unchecked = self.unchecked, np.zeros(0)
+        require_finite_gradient(not len(factors) or factors[0, 0] >= 0)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_ais.backends.kernels.dispatch import BOARD_SIZE, TASK_SIZE, work
+from sb3_ais.backends.kernels.dispatch import BOARD_SIZE, NOT_NOW, TASK_SIZE, TO_THE_END, work
 from sb3_ais.backends.kernels.native import Call
 from sb3_ais.threads import allowed_threads
 
@@ -56,11 +56,13 @@ class Job:
         for phase in phases:
             rows += [(calls.address, len(calls.calls), first, last, len(rows)) for calls, first, last in phase]
         self.tasks, self.board = np.array(rows, np.int64).reshape(-1, TASK_SIZE), np.zeros(BOARD_SIZE, np.int64)
-        self.arguments, self.own_board = (self.tasks.ctypes.data, len(rows), 0), self.board.ctypes.data
+        self.arguments, self.own_board = (self.tasks.ctypes.data, len(rows)), self.board.ctypes.data
 
-    def run(self) -> None:
-        if self.threads == 1 or not _crew.run(self):
-            _work(self.own_board, *self.arguments)
+    def run(self, linger: bool = False) -> None:
+        """Do it. One that may ``linger`` is left to any helpers, until the next job or ``catch_up``."""
+        if self.threads == 1 or not _crew.run(self, linger):
+            _crew.catch_up()
+            _work(self.own_board, *self.arguments, TO_THE_END)
 
 
 class Crew:
@@ -69,6 +71,7 @@ class Crew:
     def __init__(self) -> None:
         self.board, self.lock = np.zeros(BOARD_SIZE, np.int64), threading.Lock()
         self.address = self.board.ctypes.data
+        self.unfinished: Job | None = None
         self.awake: list[threading.Event] = []
         self.limit, self.until, self.rest = 1, 0.0, SHORTEST_REST
         self.wall = self.wanted = self.had = 0.0
@@ -78,20 +81,36 @@ class Crew:
             _work(self.address, 0, 0, PATIENCE)
             awake.clear()
 
-    def run(self, job: Job) -> bool:
+    def _finish(self, job: Job, *tasks: int) -> None:
+        wall, cpu = time.perf_counter(), time.process_time()
+        _work(self.address, *tasks, TO_THE_END)
+        self.unfinished = None
+        self.note(job.threads, time.perf_counter() - wall, time.process_time() - cpu)
+
+    def catch_up(self) -> None:
+        if self.unfinished:
+            with self.lock:
+                if self.unfinished:
+                    self._finish(self.unfinished, 0, 0)
+
+    def run(self, job: Job, linger: bool) -> bool:
         """Do a job, unless the helpers are taken."""
         if self.lock.locked():
             return False
         with self.lock:
+            if self.unfinished:
+                self._finish(self.unfinished, 0, 0)
             while len(self.awake) < job.threads - 1:
                 self.awake.append(threading.Event())
                 threading.Thread(target=self._help, args=self.awake[-1:], name="sb3_ais", daemon=True).start()
             for awake in self.awake[: job.threads - 1]:
                 if not awake.is_set():
                     awake.set()
-            wall, cpu = time.perf_counter(), time.process_time()
-            _work(self.address, *job.arguments)
-            self.note(job.threads, time.perf_counter() - wall, time.process_time() - cpu)
+            if linger:
+                self.unfinished = job
+                _work(self.address, *job.arguments, NOT_NOW)
+            else:
+                self._finish(job, *job.arguments)
         return True
 
     def note(self, threads: int, wall: float, cpu: float) -> None:
@@ -105,6 +124,11 @@ class Crew:
         elif time.perf_counter() > self.until:
             self.rest = SHORTEST_REST
         self.wall = self.wanted = self.had = 0.0
+
+
+def catch_up() -> None:
+    """Finish any job that lingers."""
+    _crew.catch_up()
 
 
 def threads_for(multiplications: float) -> int:

@@ -42,9 +42,7 @@ class _Lease:
             n: th.empty(length if node.bounds is tape.steps else 1, count, node.width) for n, node in nodes.items()
         }
         arrays = [{name: part.numpy(force=True) for name, part in parts.items()} for parts in (inputs, outputs)]
-        if way != "backwards":
-            tape.pack()
-        tape.run(length, slice(0, count), *arrays, getattr(tape, way))
+        tape.run(length, slice(0, count), *arrays, getattr(tape, way), repack=way != "backwards")
         return list(outputs.values())
 
 

@@ -9,6 +9,7 @@ slab change a bit of the result.
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -227,22 +228,20 @@ class Tape:
         """Take the weights as they are now."""
         for renew in self.renewals:
             renew()
-        key = "packing", threads_for(MOVE * self._packed)
-        if key not in self._jobs:
-            self._jobs[key] = Job([[task for _, task in self._packing]], key[1])
-        self._jobs[key].run()
+        Job([[task for _, task in self._packing]], threads_for(MOVE * self._packed)).run()
 
-    def _job(self, calls: Calls, count: int, length: int) -> Job:
+    def _job(self, calls: Calls, count: int, length: int, repack: bool) -> Job:
         threads = threads_for(self.cost * count * length)
-        key = calls, count, length, threads
+        key = calls, count, length, repack, threads
         if key not in self._jobs:
             size = max(TASK_ROWS // length, TASK_SEQUENCES)
             n_tasks = min(count, threads * math.ceil(count / (threads * size)))
             edges = [count * index // n_tasks for index in range(n_tasks + 1)]
+            packing = [task for _, task in self._packing] if repack else []
             sums = [] if calls is self.forwards else [Task(calls, 0, count) for _, calls in self._sums]
             if len(self._jobs) > 64:
                 self._jobs.clear()
-            self._jobs[key] = Job([[Task(calls, *edges[i : i + 2]) for i in range(n_tasks)], sums], threads)
+            self._jobs[key] = Job([packing, [Task(calls, *pair) for pair in pairwise(edges)], sums], threads)
         return self._jobs[key]
 
     def _views_for(self, count: int, length: int) -> list[Any]:
@@ -272,6 +271,7 @@ class Tape:
         inputs: Mapping[Any, Any],
         outputs: Mapping[Any, np.ndarray],
         calls: Calls | None = None,
+        repack: bool = False,
     ) -> None:
         """
         Go through sequences, a slab at a time.
@@ -282,6 +282,7 @@ class Tape:
             ``"distinct"`` list their steps in order, as ``sequence * length + time``, and their inputs have a row each.
         :param outputs: Arrays of (time, batch, width) to fill
         :param calls: By default ``both``; else ``forwards`` or, after that on one slab, ``backwards``
+        :param repack: Whether to ``pack`` as well, on a tape with no ``renewals``
         """
         if self.length[0] != length:
             self.length[0], self.steps[:] = length, self.sequences * length
@@ -300,7 +301,7 @@ class Tape:
                 some = self._load_subset(self.distinct, inputs["distinct"], inputs, first * length, last - first)
                 ins["sources"] -= some.start
             self.going_on[0] = slab
-            self._job(calls or self.both, last - first, length).run()
+            self._job(calls or self.both, last - first, length, repack and not slab).run()
             for name, array in outputs.items():
                 array[:, first:last] = outs[name]
 

@@ -17,6 +17,7 @@ TAKEN, DONE, POSTED, TASKS, BEFORE, BOARD_SIZE = 0, 16, 32, 33, 34, 48
 CALL_SIZE = 2 + MAX_ARGUMENTS
 #: A task is the address and number of its calls, its first and last item, and how many tasks must be done before it.
 TASK_SIZE = 5
+NOT_NOW, TO_THE_END = 0, -1
 _X86 = platform.machine() in ("x86_64", "AMD64")
 
 
@@ -98,14 +99,18 @@ def _make_call(_: Any, call: Any, first: Any, last: Any) -> Any:
 
 @Kernel
 def work(board: int, tasks: int, n_tasks: int, patience: int) -> None:
-    """Post tasks and work until all are done or, given ``patience``, help until so many looks have found none."""
-    if not patience:
+    """
+    Post any tasks, and then work as ``patience`` says.
+
+    :param patience: ``NOT_NOW``, ``TO_THE_END`` of all tasks, or until so many looks in a row have found none
+    """
+    if n_tasks:
         _write(board, TASKS, tasks, False)
         _write(board, BEFORE, _read(board, POSTED), False)
         _write(board, POSTED, n_tasks, True)
     mode = _set_float_mode(-1, 0x8040)  # Denormal numbers count as 0, or some CPUs would crawl through fading gradients
     looks = 0
-    while looks < patience if patience else _read(board, DONE) < _read(board, POSTED):
+    while _read(board, DONE) < _read(board, POSTED) if patience == TO_THE_END else looks < patience:
         ticket = _read(board, TAKEN)
         if ticket < _read(board, POSTED) and _swap(board, TAKEN, ticket, ticket + 1):
             task = _read(board, TASKS) + 8 * TASK_SIZE * (ticket - _read(board, BEFORE))

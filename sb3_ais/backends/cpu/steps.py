@@ -1,13 +1,15 @@
-"""From a block of batches to their gradients. What does not depend on the weights is prepared for all at once."""
+"""Steps on a block of batches. What does not depend on the weights is prepared for all at once."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 
-from sb3_ais.backends.cpu.crew import Calls, Job, Task
+from sb3_ais.backends.cpu.adam import CompiledAdam
+from sb3_ais.backends.cpu.crew import Calls, Job, Task, catch_up
 from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.kernels.tables import find_distinct
 from sb3_ais.data.sequences import Block, each
@@ -96,10 +98,8 @@ class Inputs(dict[Any, Any]):
             self[law] = law.targets(outcomes).numpy()
 
 
-def gradients(loss: Loss, learner: Any, weights: dict[str, float], block: Block) -> Iterator[dict[str, float]]:
-    """See the reference's ``Gradients``."""
+def _prepare(loss: Loss, learner: Any, weights: dict[str, float], block: Block, arrays: Arrays) -> Inputs:
     policy, objective, tape, inputs = learner.policy, learner.objective, loss.tape, Inputs(block)
-    arrays = policy.layout.split(each(th.Tensor.numpy, block.sequences.observations))
     inputs.add_observations(arrays, "sources" in tape.inputs)
     inputs.add_history(policy)
     if objective:
@@ -113,32 +113,50 @@ def gradients(loss: Loss, learner: Any, weights: dict[str, float], block: Block)
         inputs.add_transitions(policy.ais.heads, learner.transition_share, learner.rng)
     for part in loss.parts:
         part.weight[0] = weights.get(part.name, 0.0) * part.factor
-    encoders = loss.networks.in_torch
+    return inputs
+
+
+def _logs(loss: Loss, objective: PolicyGradient | None, weights: dict[str, float]) -> dict[str, float]:
+    logs = dict.fromkeys(weights, 0.0)
+    for part in loss.parts:
+        logs[part.name] = logs.get(part.name, 0.0) + part.mean.item() * part.factor
+    logs["loss"] = sum([weight * logs[name] for name, weight in weights.items()])
+    if objective:
+        logs["value_loss"] *= objective.unit**2
+        logs |= objective.settings_to_log()
+    return logs
+
+
+def steps(loss: Loss, learner: Any, weights: dict[str, float], descent: Any, block: Block) -> Iterator[Any]:
+    """See the reference's ``Steps``."""
+    policy, tape, encoders, observations = (
+        learner.policy,
+        loss.tape,
+        loss.networks.in_torch,
+        block.sequences.observations,
+    )
+    arrays = policy.layout.split(each(th.Tensor.numpy, observations))
+    inputs = _prepare(loss, learner, weights, block, arrays)
     inputs |= {encoder: np.empty((*inputs.shape, tape.inputs[encoder].width), np.float32) for encoder in encoders}
     slopes = {encoder: np.empty_like(inputs[encoder]) for encoder in encoders if encoder in tape.outputs}
     grads = dict.fromkeys(part for group in policy.optimizer.param_groups for part in group["params"]) | tape.grads
-    settings = objective.settings_to_log() if objective else {}
-
-    for some in inputs.columns:
-        features = {}
-        for encoder in encoders:
-            features[encoder] = encoder(each(lambda part: part[:, some].flatten(0, 1), block.sequences.observations))  # noqa: B023
-            inputs[encoder][:, some] = (
-                features[encoder].detach().numpy().reshape(inputs.length, some.stop - some.start, -1)
-            )
-        tape.pack()
-        tape.run(inputs.length, some, inputs, slopes)
-        loss.networks.require_in_space(arrays)
-        for parameter, grad in grads.items():
-            parameter.grad = grad
-        for encoder, slope in slopes.items():
-            if features[encoder].requires_grad:
-                features[encoder].backward(th.from_numpy(slope[:, some]).reshape(features[encoder].shape))
-
-        logs = dict.fromkeys(weights, 0.0)
-        for part in loss.parts:
-            logs[part.name] = logs.get(part.name, 0.0) + part.mean.item() * part.factor
-        logs["loss"] = sum([weight * logs[name] for name, weight in weights.items()])
-        if objective:
-            logs["value_loss"] *= objective.unit**2
-        yield logs | settings
+    # Helpers move the weights while this thread loads the next batch.
+    step = partial(descent.step, linger=True) if type(descent) is CompiledAdam and not encoders else descent.step
+    try:
+        for some in inputs.columns:
+            seen = each(lambda part: part[:, some].flatten(0, 1), observations) if encoders else None  # noqa: B023
+            features = {encoder: encoder(seen) for encoder in encoders}
+            for encoder, part in features.items():
+                inputs[encoder][:, some] = part.detach().numpy().reshape(inputs.length, some.stop - some.start, -1)
+            for parameter, grad in grads.items():
+                if parameter.grad is not grad:
+                    parameter.grad = grad
+            tape.run(inputs.length, some, inputs, slopes, repack=True)
+            loss.networks.require_in_space(arrays)
+            for encoder, slope in slopes.items():
+                if features[encoder].requires_grad:
+                    features[encoder].backward(th.from_numpy(slope[:, some]).reshape(features[encoder].shape))
+            yield _logs(loss, learner.objective, weights)
+            step()
+    finally:
+        catch_up()
