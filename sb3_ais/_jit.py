@@ -6,6 +6,7 @@ in the cache. ``fastmath`` would let the copies round differently, and one seed 
 function that no other calls, and whose own helpers are ``inline="always"``.
 """
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial, update_wrapper
@@ -22,12 +23,24 @@ def compiling() -> bool:
     return not numba.config.DISABLE_JIT
 
 
+def _without_collections(compile_: Callable[..., Any], *args: Any) -> Any:
+    """The compiler makes so many objects that Python would search all of torch's for garbage again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return compile_(*args)
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def with_cache(compiled: Any) -> Any:
     """Have Numba keep a function's code on disk. No lack of a folder, full disk or other user's file stops a run."""
     with suppress(RuntimeError):  # Numba found nowhere to write
         compiled.enable_caching()
         # Numba has this hook, but uses it only on Windows.
         compiled._cache._guard_against_spurious_io_errors = partial(suppress, OSError)
+    compiled.compile = partial(_without_collections, compiled.compile)
     return compiled
 
 

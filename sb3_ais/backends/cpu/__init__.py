@@ -17,6 +17,10 @@ from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 
+# Freeing one large block stops glibc from handing each call's temporaries back to the system, to fault them in again
+# (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
+np.empty(30 << 20, np.uint8)
+
 
 def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Generator) -> Any:
     networks = recorded(policy, "step", lambda: record_step(policy))
@@ -24,9 +28,6 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
 
 
 def make_steps(learner: Any, descent: Any) -> reference.Steps:
-    # Freeing one large block stops glibc from handing each minibatch's temporaries back to the system, to fault them
-    # in again (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
-    np.empty(30 << 20, np.uint8)
     policy, objective, plain = learner.policy, learner.objective, reference.make_steps(learner, descent)
     known = objective is None or (type(objective) is PolicyGradient and objective.policy is policy)
     if not known or overrides(learner, "loss"):

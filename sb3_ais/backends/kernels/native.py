@@ -17,7 +17,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.ccallback import CFunc
-from numba.extending import intrinsic, models, overload, overload_attribute, register_jitable, register_model
+from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
+from numba.extending import intrinsic, lower_builtin, lower_getattr_generic, models, register_jitable, register_model
 
 from sb3_ais._jit import with_cache
 
@@ -45,25 +50,40 @@ class _MatrixType(types.Type):
 register_model(_MatrixType)(models.OpaqueModel)
 
 
-def _read_field(builder: Any, matrix: Any, index: Any) -> Any:
+def _read_field(builder: Any, matrix: Any, name: str) -> Any:
+    index = I64(_FIELDS.index(name))
     value = builder.load(builder.gep(builder.bitcast(matrix, I64.as_pointer()), [index]), typ=I64)
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return value
 
 
-@intrinsic
-def _field(_: Any, matrix: Any, index: Any) -> Any:
-    return types.int64(matrix, types.int64), lambda _, builder, __, args: _read_field(builder, *args)
+_FIELDS = "address", "stride", "width"
 
 
-@intrinsic
-def _row(_: Any, matrix: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, stride = (_read_field(builder, args[0], I64(field)) for field in (0, 1))
-        address = builder.add(address, builder.mul(stride, args[1]))
-        return builder.inttoptr(address, context.get_value_type(signature.return_type))
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = _MatrixType
 
-    return types.CPointer(matrix.dtype)(matrix, types.int64), generate
+    def generic_resolve(self, _: Any, name: str) -> Any:
+        return types.int64 if name in _FIELDS else None
+
+
+@lower_getattr_generic(_MatrixType)
+def _field(_: Any, builder: Any, __: Any, matrix: Any, name: str) -> Any:
+    return _read_field(builder, matrix, name)
+
+
+@infer_global(operator.getitem)
+class _Rows(AbstractTemplate):
+    def generic(self, args: Any, _: Any) -> Any:
+        return types.CPointer(args[0].dtype)(args[0], types.int64) if isinstance(args[0], _MatrixType) else None
+
+
+@lower_builtin(operator.getitem, _MatrixType, types.int64)
+def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    address, stride = (_read_field(builder, args[0], name) for name in _FIELDS[:2])
+    address = builder.add(address, builder.mul(stride, args[1]))
+    return builder.inttoptr(address, context.get_value_type(signature.return_type))
 
 
 @intrinsic
@@ -88,15 +108,32 @@ def stack_space(_: Any, size: Any) -> Any:
     return types.int64(size), generate
 
 
-_INLINE: Any = {"forceinline": True, "_nrt": False}
-overload_attribute(_MatrixType, "address", jit_options=_INLINE)(lambda matrix: lambda matrix: _field(matrix, 0))
-overload_attribute(_MatrixType, "stride", jit_options=_INLINE)(lambda matrix: lambda matrix: _field(matrix, 1))
-overload_attribute(_MatrixType, "width", jit_options=_INLINE)(lambda matrix: lambda matrix: _field(matrix, 2))
+class _Lower(Lower):
+    """Halves the time to compile: no second copy inside the C wrapper, and no loop unrolled beyond a vector."""
+
+    def post_lower(self) -> None:
+        super().post_lower()
+        self.function.attributes.add("noinline")
+        hints = ["llvm.loop.unroll.disable"], ["llvm.loop.interleave.count", ir.IntType(32)(1)]
+        operands = [self.module.add_metadata(hint) for hint in hints]
+        loop = ir.MDValue(self.module, [], str(len(self.module.metadata)))
+        loop.operands = (loop, *operands)
+        for block in self.function.blocks:
+            if isinstance(block.terminator, ir.Branch):
+                block.terminator.set_metadata("llvm.loop", loop)
 
 
-@overload(operator.getitem, jit_options=_INLINE)
-def _get_row(matrix, index):  # type: ignore[no-untyped-def]  # Numba wants the very signature of the lambda
-    return (lambda matrix, index: _row(matrix, index)) if isinstance(matrix, _MatrixType) else None
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name, lowering_class = "sb3_ais_lowering", _Lower
+
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [(_Lowering if step is NativeLowering else step, text) for step, text in pipeline.passes]
+        pipeline.finalize()
+        return [pipeline]
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -123,7 +160,7 @@ class Kernel:
         if kinds not in self._versions:
             wrap: Any = {1: types.CPointer, 2: _MatrixType}
             signature = [wrap[kind[0]](numba.from_dtype(kind[1])) if kind else types.int64 for kind in kinds]
-            version = with_cache(CFunc(self.function, (tuple(signature), types.void), {}, _OPTIONS))
+            version = with_cache(CFunc(self.function, (tuple(signature), types.void), {}, _OPTIONS, _Compiler))
             version.compile()
             self._versions[kinds] = version
         return self._versions[kinds]
