@@ -102,9 +102,10 @@ TUNED = [
     Setting("vector", 16, 128, 512, 4, length=500, layers=2),
     Setting("KeyCorridorS3R3", 32, 32, 256, 2),
     Setting("discrete", 256, 32, 2048, 2, length=50, separate=True),
+    Setting("vector", 256, 32, 2048, 2, length=50),
+    Setting("LavaCrossingS9N1", 128, 16, 512, 3),
     Setting("image", 8, 64, 256, 2, length=100, exempt=True),
     Setting("image", 8, 64, 256, 2, length=100, exempt=True, lend_cnn=True),
-    Setting("LavaCrossingS9N1", 128, 16, 512, 3),
 ]
 #: These were first run when the tuning was over.
 HELD_OUT = [
@@ -112,5 +113,10 @@ HELD_OUT = [
     Setting("vector", 4, 256, 128, 10, length=200, separate=True, width=64, continuous=True),
     Setting("vector", 64, 64, 1024, 3, length=30, layers=2, separate=True),
     Setting("DoorKey-5x5", 8, 128, 128, 4, separate=True, width=256),
+    Setting("vector", 2, 1024, 256, 5, length=1000, width=96),
+    Setting("discrete", 48, 48, 768, 4, length=25, width=192),
+    Setting("MemoryS7", 16, 64, 256, 3, layers=2),
+    Setting("vector", 128, 32, 1024, 2, length=80, separate=True, continuous=True),
+    Setting("FourRooms", 64, 32, 512, 2, width=256),
     Setting("vector", 32, 128, 4096, 4, length=100_000, exempt=True),
 ]

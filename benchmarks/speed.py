@@ -43,7 +43,7 @@ from sb3_ais.benchmark.run import set_up
 from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
 from sb3_ais.networks.extractor import MEMORIES
 
-ROUNDS = 3
+ROUNDS = 7
 OURS, PEER = "AISPPO", "RecurrentPPO"
 ZOO_TASK = "MiniGrid-KeyCorridorS3R3-v0"
 ENV_TASKS = (
@@ -82,7 +82,7 @@ def learner():
     """Steps per second on the same work: env, encoder, network sizes and batches. Our AIS loss is on."""
     rows = []
     for setting in TUNED + HELD_OUT:
-        rates = race({name: trainer(setting.make_model(name)) for name in (OURS, PEER, "PPO")}, 0.6)
+        rates = race({name: trainer(setting.make_model(name)) for name in (OURS, PEER, "PPO")}, 0.25)
         row = dict(zip(("kind", "batches", "lstm"), str(setting).split(" | "), strict=True))
         row |= {"held_out": setting in HELD_OUT, "exempt": setting.exempt}
         for key, rate in zip(("ours", "peer", "ppo"), rates.values(), strict=True):
@@ -108,7 +108,7 @@ def pufferlib():
             model = AISPPO("MlpLstmPolicy", puffer.ReelVecEnv(n_envs), **arguments, **options)
             contenders[name] = functools.partial(model.learn, steps, reset_num_timesteps=False)
         race(contenders, 0, 2)
-        rates = race(contenders, 0.6)
+        rates = race(contenders, 0.3)
         row = {
             "batches": f"{n_envs} x {puffer.N_STEPS}, {batch_size}, {n_epochs}",
             "peer": np.median(rates["peer"]) * steps,
@@ -134,12 +134,12 @@ def cores():
     with tempfile.TemporaryDirectory() as folder:
         ((manager, entry),) = zoo_entry(folder, {"entry": {"algo": "ais_ppo"}}).values()
     models = {"the zoo's KeyCorridorS3R3 entry": (entry, manager.callbacks)}
-    for setting in (TUNED[0], TUNED[3], TUNED[5], TUNED[6]):
+    for setting in (TUNED[0], TUNED[3], TUNED[5], TUNED[8]):
         models[str(setting).replace(" |", ";")] = setting.make_model(OURS), None
     rows = []
     for name, (model, callback) in models.items():
         train = trainer(model, callback)
-        one, two = race({threads: functools.partial(on, threads, train) for threads in (1, 2)}, 1).values()
+        one, two = race({threads: functools.partial(on, threads, train) for threads in (1, 2)}, 0.4, 15).values()
         rows.append({"run": name, "rate": np.median(one) * model.n_envs * model.n_steps, "ratio": spread(two / one)})
     return {"rows": rows}
 
@@ -164,7 +164,7 @@ def env():
         for venv in envs:
             venv.reset()
             venv.step(actions[0])
-        rates = race({venv: functools.partial(play, venv, actions) for venv in envs}, 0.1)
+        rates = race({venv: functools.partial(play, venv, actions) for venv in envs}, 0.1, 3)
         ours, stock = (rate * actions.size for rate in rates.values())
         medians = {"ours": np.median(ours), "stock": np.median(stock)}
         rows.append({"task": task, "n_envs": n_envs, **medians, "ratio": spread(ours / stock)})
@@ -194,7 +194,7 @@ def zoo():
     }
     with tempfile.TemporaryDirectory() as folder:
         built = zoo_entry(folder, variants)
-        rates = race({name: trainer(model, manager.callbacks) for name, (manager, model) in built.items()}, 2)
+        rates = race({name: trainer(model, manager.callbacks) for name, (manager, model) in built.items()}, 0.7)
     fastest, rollout = rates["AISPPO, fast env"], entry["n_envs"] * entry["n_steps"]
     rows = [
         {"run": name, "rate": np.median(rate) * rollout, "ratio": spread(fastest / rate)}
@@ -214,10 +214,10 @@ def calls():
     """Milliseconds per call."""
     rows = []
 
-    def compare(label, make_call, seconds=0.2):
+    def compare(label, make_call, seconds=0.1):
         functions = {name: make_call(name) for name in (OURS, PEER)}
         race(functions, 0, 1)
-        rates = race(functions, seconds)
+        rates = race(functions, seconds, ROUNDS if seconds else 5)
         ours, peer = (1000 / np.median(rate) for rate in rates.values())
         rows.append({"call": label, "ours": ours, "peer": peer, "ratio": spread(rates[OURS] / rates[PEER])})
 
@@ -226,7 +226,7 @@ def calls():
         observation = model.env.reset()[index]
         return functools.partial(model.predict, observation, model.predict(observation)[1], deterministic=False)
 
-    for setting in (TUNED[1], TUNED[0], TUNED[4], TUNED[6]):
+    for setting in (TUNED[1], TUNED[0], TUNED[4], TUNED[8]):
         kind, _, memory = str(setting).split(" | ")
         compare(
             f"`predict`, one {kind.split(',')[0]} observation, {memory}", functools.partial(predict, setting, index=0)
@@ -317,7 +317,7 @@ def features():
             "with `NoveltyBonus`": trainer(grid("BabyAI-GoToLocal-v0", mission=False), NoveltyBonus()),
         },
     ):
-        rates, rollout = race(contenders, 0.4), AISPPO.auto_batches[0]
+        rates, rollout = race(contenders, 0.25), AISPPO.auto_batches[0]
         for name, rate in rates.items():
             share = np.median(rate / next(iter(rates.values())))
             rows.append({"option": name, "rate": np.median(rate) * rollout, "share": share})
@@ -335,7 +335,7 @@ def analysis():
         state = model.predict(observation)[1]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "policy.onnx")
-            rates = race({"export": functools.partial(export_onnx, model, path)}, 0)
+            rates = race({"export": functools.partial(export_onnx, model, path)}, 0, 3)
             session = onnxruntime.InferenceSession(path, options)
         inputs = {"observation": observation, "state": state[0], "episode_start": np.zeros(1, bool)}
         steps = {

@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from sb3_ais import AISPPO, NoveltyBonus, novelty
-from sb3_ais.envs import PreviousReward
+from sb3_ais.envs import MiniGridWrapper, PreviousReward
 from tests.toys import Counter, Noise, small, vec
 
 SPACE = spaces.MultiDiscrete([3, 2, 4], start=[1, 0, -2])
@@ -93,4 +93,9 @@ def test_it_is_not_rounded_into_integer_rewards():
             return observations, rewards.astype(int), dones, infos
 
     with pytest.raises(TypeError, match="return floats"):
-        small(AISPPO, Whole(vec(Counter, 1))).learn(16, NoveltyBonus())
+        PPO("MlpPolicy", Whole(vec(Counter, 1)), n_steps=64).learn(1, NoveltyBonus())
+    found = [small(AISPPO, wrap(vec(Counter, 1))).learn(16, NoveltyBonus()) for wrap in (Whole, lambda venv: venv)]
+    np.testing.assert_allclose(*(model.rollout_buffer.rewards for model in found), rtol=1e-6)
+    env = MiniGridWrapper(gym.make("MiniGrid-Empty-5x5-v0"))
+    env.reset(seed=0)
+    assert type(env.step(0)[1]) is float  # Or a ``SubprocVecEnv`` would make an array of integers

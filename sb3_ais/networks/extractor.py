@@ -59,7 +59,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
     :param action_space: The action space
     :param encoder: Any SB3 features extractor; by default an ``ObservationEncoder``
     :param hidden_size: Width of the memory
-    :param memory: ``"lstm"``, ``"gru"``, ``"legendre"`` or a subclass of ``Memory``
+    :param memory: ``"lstm"``, ``"gru"``, ``"mingru"``, ``"legendre"`` or a subclass of ``Memory``
     :param memory_kwargs: Options of the memory
     :param normalize_images: Whether to divide images by 255
     :param normalize_memory: Whether the memory's output enters z with mean 0 and variance 1. Otherwise it starts ten

@@ -16,9 +16,10 @@ MIXED = spaces.Dict(image=spaces.Box(0, 255, (1, 36, 36), np.uint8), ids=spaces.
     [
         ({"n_lstm_layers": 2, "enable_critic_lstm": True}, lambda: Noise(MIXED, ACTION_SPACES[1])),
         ({"memory": "gru"}, lambda: Noise(BOX, ACTION_SPACES[3])),
+        ({"memory": "mingru"}, Noise),
         ({"memory": "legendre"}, lambda: Masked(ACTION_SPACES[4])),
     ],
-    ids=["lstm", "gru", "legendre"],
+    ids=["lstm", "gru", "mingru", "legendre"],
 )
 def test_the_exported_policy_acts_like_predict(options, make_env, tmp_path):
     env = vec(make_env, 3)

@@ -19,6 +19,8 @@ from torch import nn
 from sb3_ais import AISPPO, AISActorCritic, Learner, backends
 from sb3_ais.backends import cpu, reference
 from sb3_ais.backends.cpu.actor import TapeActor
+from sb3_ais.backends.cpu.loss import Loss
+from sb3_ais.backends.cpu.tape import UnsupportedError
 from sb3_ais.backends.kernels import product
 from sb3_ais.data.sequences import Block
 from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec, whole_batch
@@ -189,6 +191,18 @@ def test_a_change_after_the_recording_is_honoured(case, change, fused):
     change(model.policy)
     model.policy.make_optimizer(list(model.policy.parameters()), 1e-3)
     assert_same_gradient(model, whole_batch(model), fused)
+
+
+@pytest.mark.parametrize("case", ["box", "gru", "several choices", "actor-critic"])
+def test_no_tape_is_made_for_a_parameter_of_the_wrong_size(case):
+    model = trained(case)
+    for name, parameter in model.policy.named_parameters():
+        whole, parameter.data = parameter.data, parameter.data[1:].clone()
+        learner = model.make_learner()
+        with pytest.raises(UnsupportedError):
+            Loss(learner, learner.objective.weights() | learner.ais_weights(), 64)
+            pytest.fail(name)
+        parameter.data = whole
 
 
 def test_copies_do_not_share_tapes():

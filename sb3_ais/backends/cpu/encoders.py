@@ -19,26 +19,28 @@ from sb3_ais.networks.scaling import Standardiser
 ACTIVATIONS = {nn.Tanh: rows.TANH, nn.ReLU: rows.RELU}
 
 
-def dense(tape: Tape, parts: list[Node], *modules: Any) -> list[Node]:
-    """Pass nodes through linear layers and activations."""
+def dense(tape: Tape, parts: list[Node], *modules: Any, width: int | None = None) -> list[Node]:
+    """Pass nodes through linear layers and activations, which must end in one node if a ``width`` is given."""
     fresh = False
     for module in (inner for outer in modules for inner in (outer if is_plain(outer, nn.Sequential) else [outer])):
         if is_plain(module, nn.Linear):
-            require(module.in_features == sum(part.width for part in parts))
             bias = None if module.bias is None else tape.weight(module.bias)
             parts = [ops.linear(tape, parts, tape.weight(module.weight).view(np.transpose), bias)]
         else:
             require(fresh and is_plain(module, *ACTIVATIONS))
             ops.activate(tape, parts[0], ACTIVATIONS[type(module)])
         fresh = type(module) is nn.Linear
+    require(width is None or [part.width for part in parts] == [width])
     return parts
 
 
 def _numbers(tape: Tape, encoder: Any, bounds: np.ndarray) -> Node:
     size, scaler, first = encoder.weight.shape[1], encoder.standardiser, 0
+    require(size == sum(leaf.size for leaf in encoder.numeric))
     mean, gain, clip = np.zeros(size), np.ones(size), np.inf
     if scaler is not None:
         mean, gain, clip = array_of(scaler.mean, th.float64), array_of(scaler.gain, th.float64), scaler.clip
+    require(mean.shape == gain.shape == (size,))
     out = Node(tape.matrix(size), bounds)
     for leaf in encoder.numeric:
         given, own = (
@@ -80,6 +82,7 @@ def _image(tape: Tape, leaf: Leaf, cnn: Any, factor: float) -> Node:
     places = 4 * np.arange(leaf.size).reshape(leaf.shape).transpose(1, 2, 0)
     for index, layer in enumerate(cnn.cnn[:6:2]):
         weight, (side, _), (step, _) = array_of(layer.weight), layer.kernel_size, layer.stride
+        require(weight.shape[1:] == (places.shape[2], side, side) and layer.bias.shape == weight.shape[:1])
         corners = places[: 1 - side : step, : 1 - side : step, 0]
         runs = places[:side, 0, 0] if index else places[:side, 0].T.ravel()
         flat = _with_channels_last(tape, weight) if index else weight.reshape(len(weight), -1)

@@ -97,20 +97,22 @@ class Loss:
     def _outcomes(self, heads: AISHeads, inputs: list[Node], read_out: bool) -> None:
         tape = self.tape
         require(is_plain(heads, AISHeads))
-        (reward,) = dense(self.tape, inputs, heads.reward)
+        (reward,) = dense(self.tape, inputs, heads.reward, width=1 + self.codes.width * heads.reward_per_action)
         if heads.reward_per_action:
             first, rest = ops.split(tape, reward, [1, self.codes.width])
             reward = ops.add_dot(tape, first, rest, self.codes)
         unlimited = np.array([1, np.inf], np.float32)
         self._add("ais_reward_loss", self._squared_error(reward, "rewards", ops.zeros(1), unlimited))
-        (logit,) = dense(self.tape, [part.detach() for part in inputs] if read_out else inputs, heads.termination)
+        (logit,) = dense(
+            self.tape, [part.detach() for part in inputs] if read_out else inputs, heads.termination, width=1
+        )
         loss, slope = tape.matrix(1), tape.matrix(1)
         tape.call(losses.logistic, logit, logit.value, tape.input("terminated", 1).value, loss, slope)
         self._add("ais_termination_loss", ops.figure(tape, loss, (logit, slope)))
 
     def _transition(self, heads: AISHeads, inputs: list[Node]) -> None:
         require(is_plain(heads, AISHeads) and all(is_plain(law, CategoricalLaw, MixtureLaw) for law in heads.laws))
-        (outputs,) = dense(self.tape, inputs, heads.transition)
+        (outputs,) = dense(self.tape, inputs, heads.transition, width=sum(heads.widths))
         for law, parameters in zip(heads.laws, ops.split(self.tape, outputs, heads.widths), strict=True):
             for score in (self._mixture if isinstance(law, MixtureLaw) else self._categorical)(law, parameters):
                 self._add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)), "per transition")

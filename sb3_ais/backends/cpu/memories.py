@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_ais.backends.cpu import operations as ops
-from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated
+from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated, require
 from sb3_ais.backends.kernels import recurrences
 from sb3_ais.networks.memory import GRULayer, LSTMLayer, MinGRULayer
 
@@ -21,6 +21,7 @@ def _recur(
     :param own: The weights of the state in the gates
     :param extras: The kernel's further arguments, and those on the way back
     """
+    require(not own or own.value.shape == (width, gates.width))
     out, before, starts = tape.node(width, gates), tape.matrix(state.width), tape.input("starts", 1).value
     out.live |= state.live or bool(own and own.grad is not None)
     panels = [tape.panels(own.value, gates)] if own else []
@@ -50,6 +51,7 @@ def _lstm(tape: Tape, layer: LSTMLayer, inputs: list[Node], state: Node) -> Node
         tape.matrix(width),
         (recurrences.lstm, recurrences.lstm_back),
     )
+    require((gates.width, state.width) == (4 * width, 2 * width))
     out, before = _recur(tape, gates, state, width, kernels, own, [squashed], [squashed, ops.zeros(width)])
     _sum_own(tape, out, before, gates.value, own)
     return out
@@ -61,6 +63,7 @@ def _gru(tape: Tape, layer: GRULayer, inputs: list[Node], state: Node) -> Node:
     bias, own_bias = (tape.weight(part) if cell.bias else None for part in (cell.bias_ih, cell.bias_hh))
     gates, shares = ops.linear(tape, inputs, weight, bias), tape.matrix(3 * width)
     start = repeated(own_bias.value) if own_bias else ops.zeros(3 * width)
+    require(gates.width == start.shape[1] == 3 * state.width == 3 * width)
     out, before = _recur(
         tape, gates, state, width, (recurrences.gru, recurrences.gru_back), own, [shares, start], [shares]
     )
@@ -72,6 +75,7 @@ def _gru(tape: Tape, layer: GRULayer, inputs: list[Node], state: Node) -> Node:
 
 def _min_gru(tape: Tape, layer: MinGRULayer, inputs: list[Node], state: Node) -> Node:
     gates = ops.linear(tape, inputs, tape.weight(layer.weight), tape.weight(layer.bias))
+    require(gates.width == 2 * state.width == 2 * layer.output_dim)
     return _recur(tape, gates, state, layer.output_dim, (recurrences.min_gru, recurrences.min_gru_back), None, [], [])[
         0
     ]

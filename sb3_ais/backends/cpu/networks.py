@@ -108,7 +108,7 @@ class Networks:
         """V and Q, in units of the policy's ``value_scale``."""
         policy = self.policy
         latent = dense(self.tape, critic, policy.mlp_extractor.value_net)
-        (values,) = dense(self.tape, latent, policy.value_net)
+        (values,) = dense(self.tape, latent, policy.value_net, width=1)
         if policy.advantage_net is None:
             return values, values
         return values, ops.add_dot(self.tape, values, dense(self.tape, latent, policy.advantage_net)[0], codes)
@@ -116,7 +116,7 @@ class Networks:
     def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""
         policy = self.policy
-        (outputs,) = dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net)
+        (outputs,) = dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=codes.width)
         return (self._rate_normal if isinstance(policy.actions, BoxActions) else self._rate_choices)(
             outputs, codes, noise
         )
@@ -126,6 +126,7 @@ class Networks:
         kind: Any = policy.actions
         require(type(policy.action_dist) is DiagGaussianDistribution and not policy.squash_output)
         weight = tape.weight(policy.log_std)
+        require(weight.value.shape == (width,))
         if noise:
             actions = tape.outputs["actions"] = tape.node(width, means)
             drawn = noise.value, kind.gain, kind.shift, actions.value, codes.value

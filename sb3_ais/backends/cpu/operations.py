@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated
+from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated, require
 from sb3_ais.backends.kernels import product, rows, tables
 from sb3_ais.networks.one_hot import OneHotLinear
 
@@ -40,6 +40,7 @@ def at_each_step(tape: Tape, node: Node) -> Node:
 def linear(tape: Tape, parts: list[Node], weight: Weight, bias: Weight | None) -> Node:
     """``bias + parts @ weight``. The share of a part that has only the distinct steps is worked out for those alone."""
     edges = np.cumsum([0, *(part.width for part in parts)])
+    require(len(weight.value) == edges[-1] and (not bias or bias.value.shape == weight.value.shape[1:]))
     pairs = [(part, weight.rows(first, part.width)) for part, first in zip(parts, edges, strict=False)]
     early = [pair for pair in pairs if pair[0].bounds is tape.distinct]
     late = [pair for pair in pairs if pair[0].bounds is not tape.distinct]
@@ -71,6 +72,7 @@ def _add_product(tape: Tape, part: Node, weight: Weight, start: np.ndarray, out:
 def add_table(tape: Tape, total: Node, name: Hashable, layer: OneHotLinear) -> None:
     """Add to a node, in place, the layer's output for the input of this name."""
     leaf, table = layer.leaf, tape.weight(layer.table)
+    require(table.value.shape == (leaf.counts.sum(), total.width))
     ids, places = tape.input(name, leaf.size, np.int64, total.bounds), tape.matrix(leaf.size + 2, np.int32)
     entries = np.array([leaf.first, leaf.counts, layer.starts], np.int64)
     tape.call(tables.add_rows, total, ids.value, entries, layer.skipped, table.value, places, total.value, tape.strays)
@@ -106,6 +108,7 @@ def normalise(tape: Tape, node: Node, epsilon: float) -> Node:
 
 
 def scale_and_shift(tape: Tape, node: Node, weight: Weight, bias: Weight) -> Node:
+    require(weight.value.shape == bias.value.shape == (node.width,))
     gain = broadcast(tape, weight, node)
     out = tape.node(node.width, node, gain)
     out.live |= bias.grad is not None
@@ -131,6 +134,7 @@ def scaled(tape: Tape, node: Node, factors: np.ndarray) -> Node:
 
 def split(tape: Tape, node: Node, widths: list[int]) -> list[Node]:
     """Cut a node into columns. Nothing else may read it, and all parts or none must get a gradient."""
+    require(sum(widths) == node.width)
     room, edges = tape.matrix(node.width) if node.room is None else node.room, np.cumsum([0, *widths])
     places = [slice(*edges[index : index + 2]) for index in range(len(widths))]
     parts = [Node(node.value[:, place], node.bounds, node.live, room=room[:, place]) for place in places]
@@ -174,6 +178,7 @@ def figure(tape: Tape, column: np.ndarray, *parents: tuple[Node, Any]) -> Node:
 
 def add_dot(tape: Tape, start: Node, node: Node, codes: Node) -> Node:
     """``start`` plus each row's product with a code."""
+    require(node.width == codes.width)
     column = tape.matrix(1)
     tape.call(rows.dot, node, start.value, node.value, codes.value, column)
     return figure(tape, column, (start, ONE), (node, codes.value))
