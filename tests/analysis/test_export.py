@@ -16,7 +16,7 @@ MIXED = spaces.Dict(image=spaces.Box(0, 255, (1, 36, 36), np.uint8), ids=spaces.
     [
         ({"n_lstm_layers": 2, "enable_critic_lstm": True}, lambda: Noise(MIXED, ACTION_SPACES[1])),
         ({"memory": "gru"}, lambda: Noise(BOX, ACTION_SPACES[3])),
-        ({"memory": "mingru"}, Noise),
+        ({"memory": "mingru"}, lambda: Noise(BOX, ACTION_SPACES[2])),
         ({"memory": "legendre"}, lambda: Masked(ACTION_SPACES[4])),
     ],
     ids=["lstm", "gru", "mingru", "legendre"],
