@@ -77,6 +77,7 @@ def test_a_cache_that_fails_later_is_done_without(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(cache := tmp_path / "cache"))
     (tmp_path / "kernel.py").write_text("from sb3_ais._jit import njit\n@njit\ndef double(x):\n    return 2 * x\n")
     double = runpy.run_path(str(tmp_path / "kernel.py"))["double"]
+    assert not double.signatures  # By now it has its folder
     shutil.rmtree(cache)
     cache.touch()
     assert double(4) == 8

@@ -48,7 +48,8 @@ def test_imports_run_one_way():
 
 
 @pytest.mark.parametrize(
-    ("statement", "absent"), [("import sb3_ais.tabular", "torch"), ("from sb3_ais import AISPPO", "rl_zoo3")]
+    ("statement", "absent"),
+    [("import sb3_ais.tabular", "torch"), *[("from sb3_ais import AISPPO", name) for name in ("rl_zoo3", "numba")]],
 )
 def test_an_import_leaves_out_what_it_does_not_need(statement, absent):
     code = f"{statement}; import sys; print({absent!r} in sys.modules)"

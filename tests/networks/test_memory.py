@@ -5,7 +5,7 @@ from sb3_ais import AISFeaturesExtractor, backends
 from sb3_ais.networks import extractor
 from tests.toys import ACTION_SPACES, BOX
 
-pytestmark = pytest.mark.usefixtures("seeded")
+pytestmark = pytest.mark.usefixtures("seeded", "exact")
 
 
 def make_memory(*arguments):
