@@ -181,7 +181,7 @@ class Layout:
     def require_in_space(self, arrays: Arrays) -> None:
         """Raise a ``ValueError`` that names an id in a batch that is out of range, if any is."""
         for leaf in self.leaves:
-            if leaf.kind == "categorical":
+            if leaf.kind == "categorical" and len(arrays[leaf.key]):
                 leaf.require_in_space(th.tensor(np.array(leaf.of(self.join(arrays)), np.int64)).reshape(-1, leaf.size))
 
     def as_batch(self, observation: Any) -> tuple[Arrays, bool]:

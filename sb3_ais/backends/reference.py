@@ -33,6 +33,10 @@ class Actor:
     def _tensors(self, *arrays: Any) -> list[Any]:
         return [None if array is None else th.as_tensor(array, device=self.policy.device) for array in arrays]
 
+    def is_stale(self) -> bool:
+        """Whether the weights have changed in a way that takes a new actor."""
+        return False
+
     @th.inference_mode()
     def act(
         self, arrays: Arrays, state: Any, starts: np.ndarray, masks: np.ndarray | None, choices: Any = None
@@ -72,6 +76,11 @@ def require_finite_gradient(finite: Any) -> None:
         raise ValueError("The gradient is NaN or infinite, so it was dropped: lower the learning rate.")
 
 
+def require_a_gradient(found: Any) -> None:
+    if not found:
+        raise ValueError("No parameter of the optimiser has a gradient: they are frozen, or no longer the policy's.")
+
+
 class Descent:
     """
     Steps of an optimiser, each group's gradient clipped on its own. ``finish`` tells if one was not finite.
@@ -86,6 +95,7 @@ class Descent:
 
     def step(self) -> None:
         groups = [[part for part in group["params"] if part.grad is not None] for group in self.optimizer.param_groups]
+        require_a_gradient(any(groups))
         for group in filter(None, groups):
             self.finite &= th.nn.utils.clip_grad_norm_(group, self.max_norm).isfinite()
         dropped = th.as_tensor(self.finite).logical_not()

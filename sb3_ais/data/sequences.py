@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
+_ONE_PER_STEP = frozenset(["terminated", "starts", "valid", "followed", "reward_targets"])
+
 
 def as_array(value: Any) -> np.ndarray:
     """An array as it is, or a tensor from any device."""
@@ -61,6 +63,8 @@ class Sequences:
             for part in value.values() if isinstance(value, dict) else () if value is None else (value,):
                 if not isinstance(part, th.Tensor):
                     raise ValueError(f"{name} must hold tensors, not a {type(part).__name__}.")
+                if name in _ONE_PER_STEP and part.shape != shape:
+                    raise ValueError(f"{name} has shape {tuple(part.shape)}; by the rewards it is {tuple(shape)}.")
                 if part.shape[:2] != shape and name != "state":
                     raise ValueError(f"{name} has shape {tuple(part.shape)}; by the rewards it starts {tuple(shape)}.")
         for name in ("terminated", "starts"):

@@ -79,6 +79,10 @@ class Actions(nn.Module, ABC):
         """Combine checked masks with any that a batch of observations holds; all arrays, or all tensors."""
         return None
 
+    def require_allowed(self, actions: th.Tensor, masks: th.Tensor) -> None:
+        """Raise a ``ValueError`` if an action was ruled out by its mask, which left another."""
+        self.check_masks(masks, len(masks))
+
     def read(self, actions: Any) -> th.Tensor:
         """Check what a user passed as actions of the env, one or a batch, and convert it."""
         array, shape = np.array(actions), self.space.shape
@@ -211,6 +215,12 @@ class DiscreteActions(Actions):
         if masks.size != n_envs * self.width:
             raise ValueError(f"The action masks have shape {masks.shape}; expected {(n_envs, self.width)}.")
         return masks.reshape(n_envs, -1)
+
+    def require_allowed(self, actions: th.Tensor, masks: th.Tensor) -> None:
+        allowed, starts = masks.numpy(force=True), self.counts.cumsum() - self.counts
+        taken = allowed[self.encode(actions).numpy(force=True) > 0].reshape(len(allowed), -1)
+        if (~taken & np.logical_or.reduceat(allowed, starts, 1)).any():
+            raise ValueError("An action was taken that action_masks rules out.")
 
     def masks(self, observation: Any, given: Any = None) -> Any:
         if not (isinstance(observation, dict) and ACTION_MASK in observation):

@@ -18,7 +18,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
-from sb3_ais.data.sequences import Sequences, each
+from sb3_ais.data.sequences import Sequences, as_array, each
 from sb3_ais.layout import Arrays, Key, Layout, require_finite, with_channels_first
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_inputs
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
@@ -224,18 +224,25 @@ class AIS(nn.Module):
         nexts = (following, None) if self.slow_generator is None else (None, following)
         return Prediction(reward if knows_reward else None, termination if knows_end else None, *nexts)
 
-    def checked(self, batch: Sequences) -> Sequences:
+    def checked(self, batch: Sequences, state_size: int | None = None) -> Sequences:
         """Return ``batch``, or raise a ``ValueError`` that names a field which does not fit the spaces."""
-        for name in ("observations", "next_observations"):
-            arrays, _ = self.layout.as_batch(
-                each(lambda part: part.numpy(force=True), batch.all_rows(getattr(batch, name)))
-            )
+        for name, known in {"observations": None, "next_observations": batch.followed}.items():
+            arrays, _ = self.layout.as_batch(each(as_array, batch.all_rows(getattr(batch, name))))
             self.layout.require_finite(self.layout.join(arrays), f"in {name}")
-            if name == "observations":
-                self.layout.require_in_space(arrays)
+            rows = ... if known is None else as_array(known).ravel() != 0
+            self.layout.require_in_space({key: array[rows] for key, array in arrays.items()})
         for name in ("rewards", "reward_targets"):
-            require_finite(getattr(batch, name).numpy(force=True), "reward", f"in {name}")
-        self.generator.actions.check(batch.actions.flatten(0, 1).numpy(force=True))
+            require_finite(as_array(getattr(batch, name)), "reward", f"in {name}")
+        kind, state, masks = self.generator.actions, batch.state, batch.action_masks
+        kind.check(as_array(batch.actions.flatten(0, 1)))
+        if masks is not None:
+            if masks.dtype is not th.bool or masks.shape[2:] != (kind.width,):
+                raise ValueError(f"action_masks must be booleans of shape (time, batch, {kind.width}).")
+            kind.require_allowed(batch.steps(batch.actions), batch.steps(masks))
+        if state is not None and state_size is not None:
+            shape = batch.rewards.shape[1], state_size
+            if state.shape != shape or state.dtype is not th.float32:
+                raise ValueError(f"state is {state.dtype} of shape {tuple(state.shape)}; expected float32 of {shape}.")
         return batch
 
     def observe(self, batches: Iterable[Sequences]) -> None:

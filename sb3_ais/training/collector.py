@@ -45,8 +45,7 @@ class Collector:
         buffer.reset()
         self.endings.clear()
         callback.on_rollout_start()
-        randomness, backend = self.model.randomness, backends.select(policy, self.model.backend)
-        scorer = Scorer(backend.make_actor(policy, randomness.rng, randomness.generator), buffer)
+        scorer = Scorer(self._make_actor(), buffer)
         if not self._play(buffer, callback, scorer):
             return False
         require_finite(buffer.reward_targets, "reward", "after a step")
@@ -65,6 +64,12 @@ class Collector:
         policy.ais.normaliser = Normaliser.of(self.env)
         return True
 
+    def _make_actor(self) -> Any:
+        model, randomness = self.model, self.model.randomness
+        return backends.select(model.policy, model.backend).make_actor(
+            model.policy, randomness.rng, randomness.generator
+        )
+
     def _play(self, rollout_buffer: Rollout, callback: BaseCallback, scorer: Scorer) -> bool:
         """The loop itself. Callbacks read its variables, so those that SB3 has keep their names."""
         model, env, endings, buffer = self.model, self.env, self.endings, rollout_buffer
@@ -72,6 +77,7 @@ class Collector:
         n_rollout_steps, read_masks = buffer.buffer_size, self._mask_reader()
         reward_scaler = next((wrapper for wrapper in normalisers_of(env) if wrapper.norm_reward), None)
         layout.require_finite(model._last_obs, "after a reset")
+        make_actor = self._make_actor
         del self  # For callbacks that name stays the model's
 
         for n_steps in range(n_rollout_steps):
@@ -104,6 +110,9 @@ class Collector:
                 endings.add(n_steps * env.num_envs + index, infos[index].get("terminal_observation"))
                 buffer.truncated[n_steps, index] = infos[index].get("TimeLimit.truncated", False)
             scorer.add_step(n_steps, state)
+            if scorer.actor.is_stale():  # A callback has changed the weights
+                scorer.catch_up()
+                scorer.actor = make_actor()
             model._last_obs, model._last_episode_starts, model._last_state = new_obs, dones, state
             if not going_on:
                 return False

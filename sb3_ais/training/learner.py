@@ -128,14 +128,16 @@ class Learner:
         policy = self.policy
         if observe:
             batches = list(batches)
-            if not (checked := [policy.ais.checked(Block.of(batch).sequences) for batch in batches]):
+            if not (
+                checked := [policy.ais.checked(Block.of(batch).sequences, sum(policy.state_sizes)) for batch in batches]
+            ):
                 raise ValueError("There are no batches to train on.")
             observe_inputs(policy, (batch.steps(batch.observations) for batch in checked), settle=True)
             policy.ais.observe(checked)
         policy.set_training_mode(True)
         if policy.ais.frozen:
             policy.ais.eval()
-        with self._randomness.lent(), few_threads(policy.is_small):
+        with self._randomness.lent(), few_threads(policy.is_small), th.inference_mode(False), th.enable_grad():
             history, descent = self.steps(batches, backends.select(policy, self.backend), stop)
         descent.finish()
         history = [_as_floats(logs) for logs in history]

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
@@ -23,7 +24,7 @@ from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.cpu.tape import UnsupportedError
 from sb3_ais.backends.kernels import product
 from sb3_ais.data.sequences import Block
-from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec, whole_batch
+from tests.toys import ACTION_SPACES, BOX, Masked, Noise, small, vec, weights, whole_batch
 
 pytestmark = pytest.mark.usefixtures("seeded", "exact")
 IDS = spaces.MultiDiscrete([3, 5, 2] * 7, start=[0, -1, 4] * 7)
@@ -203,6 +204,74 @@ def test_no_tape_is_made_for_a_parameter_of_the_wrong_size(case):
             Loss(learner, learner.objective.weights() | learner.ais_weights(), 64)
             pytest.fail(name)
         parameter.data = whole
+
+
+def send_away(policy):
+    """Move each tensor, as sending it to another process does, and spoil the memory that it has left."""
+    for tensor in (*policy.parameters(), *policy.buffers(), *(part.grad for part in policy.parameters())):
+        if tensor is not None:
+            old, tensor.data = tensor.data, tensor.data.clone()
+            old.zero_()
+
+
+class EachStep(BaseCallback):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def _on_step(self):
+        if self.n_calls % 7 == 3:
+            self.function(self.model.policy)
+        return True
+
+
+@pytest.mark.parametrize("change", [send_away, lambda policy: policy.share_memory()])
+def test_tensors_may_move_at_any_time(change):
+    def run(change):
+        th.manual_seed(0)
+        model = trained("default")
+        model.learn(200, EachStep(change), reset_num_timesteps=False)
+        batches = model.rollout_buffer.minibatches(30, np.random.default_rng(0), model.device)
+        model.make_learner().train(((change(model.policy), batch)[1] for batch in batches), observe=False)
+        return weights(model)
+
+    assert th.equal(run(change), run(lambda _: None))
+
+
+def test_weights_that_a_callback_changes_count_from_the_next_step():
+    model = trained("default")
+    model.learn(1, EachStep(lambda policy: [nn.init.zeros_(part) for part in policy.value_net.parameters()]))
+    assert model.rollout_buffer.values[:3].all() and not model.rollout_buffer.values[3:].any()
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_everything_learns_with_gradients_turned_off_or_else_says_why(backend):
+    model = trained("image", backend=backend)
+    before = copy.deepcopy(model.policy.state_dict())
+    with th.no_grad():
+        model.learn(1)
+    assert not any(th.equal(part, before[name]) for name, part in model.policy.named_parameters() if "cnn" in name)
+    model.policy.load_state_dict(before, assign=True)
+    with pytest.raises(ValueError, match="no longer the policy's"):
+        model.learn(1)
+
+
+@pytest.mark.parametrize(
+    ("field", "change", "message"),
+    [
+        ("action_masks", lambda masks: masks.float(), "action_masks must be booleans"),
+        ("action_masks", lambda masks: masks.roll(1, 0), "action_masks rules out"),
+        ("state", lambda state: state[:, 1:], "state is torch.float32 of shape"),
+        ("reward_targets", lambda rewards: rewards[..., None], "reward_targets has shape"),
+        ("next_observations", lambda ids: ids + 1, "outside its space"),
+    ],
+)
+def test_a_field_that_does_not_fit_is_refused(field, change, message):
+    model = trained("few ids" if field == "next_observations" else "masks")
+    batch = whole_batch(model)
+    Learner(model.policy).train([batch])
+    with pytest.raises(ValueError, match=message):
+        Learner(model.policy).train([replace(batch, **{field: change(getattr(batch, field))})])
 
 
 def test_copies_do_not_share_tapes():

@@ -38,7 +38,8 @@ def make_steps(learner: Any, descent: Any) -> reference.Steps:
     losses: dict[int, Any] = {}
 
     def compute(block: Block) -> Any:
-        if (capacity := capacity_for(len(block.sequences.rewards))) not in losses:
+        capacity = capacity_for(len(block.sequences.rewards))
+        if capacity not in losses or (losses[capacity] and losses[capacity].tape.has_moved()):
             losses[capacity] = recorded(policy, (key, capacity), lambda: Loss(learner, weights, capacity))
         if not (weights and losses[capacity]) or block.sequences.needs_gradient():
             return plain(block)

@@ -1,5 +1,6 @@
 """A policy's steps during a rollout, each one run of a tape."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from sb3_ais.backends.cpu.tape import LEAST_SEQUENCES, Node, Tape, capacity_for
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions
 from sb3_ais.networks.policies import AISPolicy
+
+_VERSION = attrgetter("_version")
 
 
 def record_step(policy: AISPolicy) -> Networks:
@@ -42,6 +45,10 @@ class TapeActor:
         self.draw: Any = rng.standard_normal if isinstance(self.policy.actions, BoxActions) else rng.random
         self.flat = self.policy.action_space.shape == () and not isinstance(self.policy.actions, BoxActions)
         self.tape.pack()
+        self.versions = list(map(_VERSION, self.tape.tensors))
+
+    def is_stale(self) -> bool:
+        return self.tape.has_moved() or list(map(_VERSION, self.tape.tensors)) != self.versions
 
     def _run(self, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[str, np.ndarray]) -> np.ndarray:
         networks, count = self.networks, inputs["state"].shape[1]

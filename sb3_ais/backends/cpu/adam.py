@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from sb3_ais.backends.cpu.crew import Calls, Job, Task, catch_up, threads_for
 from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import MOVE
 from sb3_ais.backends.kernels import adam
-from sb3_ais.backends.reference import require_finite_gradient
+from sb3_ais.backends.reference import require_a_gradient, require_finite_gradient
 
 #: The most numbers in a piece
 PIECE = 16_384
@@ -24,7 +25,7 @@ class _Plan:
     """Parameters cut into pieces, and the calls on those. Each comes with its moments, step and group."""
 
     def __init__(self, parameters: list[tuple[Any, ...]], n_groups: int):
-        self.kept, pieces, owners = [[part.detach() for part in own[:4]] for own in parameters], [], []
+        pieces, owners = [], []
         for index, (*tensors, group) in enumerate(parameters):
             weight, mean, square, step = (tensor.data_ptr() for tensor in tensors)
             for start in range(0, size := tensors[0].numel(), PIECE):
@@ -42,8 +43,7 @@ class _Plan:
         self.addresses: list[int] = []
 
     def run(self, grads: list[th.Tensor], groups: list[tuple[float, ...]], linger: bool) -> None:
-        if not (count := len(self.pieces)):
-            return
+        count = len(self.pieces)
         if (addresses := [grad.data_ptr() for grad in grads]) != self.addresses:
             self.pieces[:, adam.GRAD], self.addresses = np.array(addresses)[self.owners], addresses
         self.groups[:] = groups
@@ -68,6 +68,7 @@ class CompiledAdam:
             type(optimizer) is th.optim.Adam
             # Whoever has hooked or wrapped ``step`` expects it to be called.
             and not any(value for name, value in vars(optimizer).items() if name == "step" or "_step_p" in name)
+            and not (_global_optimizer_pre_hooks or _global_optimizer_post_hooks)
             and not any(group[name] for group in groups for name in ("weight_decay", "amsgrad", "maximize"))
             and all(_is_plain(parameter) for group in groups for parameter in group["params"])
             and all(
@@ -89,15 +90,18 @@ class CompiledAdam:
             if not (state := self.optimizer.state[parameter]):
                 state.update(step=th.zeros(()), exp_avg=th.zeros_like(parameter), exp_avg_sq=th.zeros_like(parameter))
             parameters.append((parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], group))
-        n_groups = len(self.optimizer.param_groups)
-        key = n_groups, *[(a.data_ptr(), b.data_ptr(), c.data_ptr(), d.data_ptr(), e) for a, b, c, d, e in parameters]
-        return shelf_of(self.optimizer).get(key, lambda: _Plan(parameters, n_groups))
+        self.tensors = [tensor for own in parameters for tensor in own[:4]]
+        self.addresses, n_groups = list(map(th.Tensor.data_ptr, self.tensors)), len(self.optimizer.param_groups)
+        key = n_groups, *self.addresses, *[(own[0].numel(), own[4]) for own in parameters]
+        return shelf_of(self.optimizer).fetch(key, lambda: _Plan(parameters, n_groups))
 
     def step(self, linger: bool = False) -> None:
         """With ``linger`` it is over only at the next job or ``finish``. Meanwhile leave the parameters alone."""
         self.finish()
         grads = [parameter.grad for parameter, _ in self.parameters]
-        if (used := [grad is not None for grad in grads]) != self.used:
+        used = [grad is not None for grad in grads]
+        require_a_gradient(any(used))
+        if used != self.used or list(map(th.Tensor.data_ptr, self.tensors)) != self.addresses:
             self.used = used
             self.plan = self._make_plan()
         self.dense = [grad.to_dense() if grad.is_sparse else grad.contiguous() for grad in grads if grad is not None]

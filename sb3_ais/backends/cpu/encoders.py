@@ -9,7 +9,7 @@ from torch import nn
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.images import stock_parameters
 from sb3_ais.backends.cpu.layers import is_plain
-from sb3_ais.backends.cpu.tape import Node, Tape, Weight, array_of, repeated, require
+from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated, require
 from sb3_ais.backends.kernels import convolution, rows
 from sb3_ais.layout import Leaf
 from sb3_ais.networks.encoders import ImageCNN, ObservationEncoder
@@ -39,7 +39,7 @@ def _numbers(tape: Tape, encoder: Any, bounds: np.ndarray) -> Node:
     require(size == sum(leaf.size for leaf in encoder.numeric))
     mean, gain, clip = np.zeros(size), np.ones(size), np.inf
     if scaler is not None:
-        mean, gain, clip = array_of(scaler.mean, th.float64), array_of(scaler.gain, th.float64), scaler.clip
+        mean, gain, clip = tape.array_of(scaler.mean, th.float64), tape.array_of(scaler.gain, th.float64), scaler.clip
     require(mean.shape == gain.shape == (size,))
     out = Node(tape.matrix(size), bounds)
     for leaf in encoder.numeric:
@@ -81,19 +81,19 @@ def _image(tape: Tape, leaf: Leaf, cnn: Any, factor: float) -> Node:
     node = ops.scaled(tape, tape.input(("observation", leaf.key), leaf.size), repeated(factor))
     places = 4 * np.arange(leaf.size).reshape(leaf.shape).transpose(1, 2, 0)
     for index, layer in enumerate(cnn.cnn[:6:2]):
-        weight, (side, _), (step, _) = array_of(layer.weight), layer.kernel_size, layer.stride
+        weight, (side, _), (step, _) = tape.array_of(layer.weight), layer.kernel_size, layer.stride
         require(weight.shape[1:] == (places.shape[2], side, side) and layer.bias.shape == weight.shape[:1])
         corners = places[: 1 - side : step, : 1 - side : step, 0]
         runs = places[:side, 0, 0] if index else places[:side, 0].T.ravel()
         flat = _with_channels_last(tape, weight) if index else weight.reshape(len(weight), -1)
         out = tape.node(corners.size * len(weight), node)
         windows = corners.flatten(), corners.size, runs.copy(), len(runs), flat.shape[1] // len(runs)
-        sums = tape.panels(flat.T, out), repeated(array_of(layer.bias)), out.value
+        sums = tape.panels(flat.T, out), repeated(tape.array_of(layer.bias)), out.value
         tape.call(convolution.convolve, out, node.value, *windows, *sums)
         tape.cost += corners.size * flat.size
         node, places = ops.activate(tape, out, rows.RELU), 4 * np.arange(out.width).reshape(*corners.shape, -1)
     layer = cnn.linear[0]
-    weight = _with_channels_last(tape, array_of(layer.weight).reshape(layer.out_features, -1, *places.shape[:2]))
+    weight = _with_channels_last(tape, tape.array_of(layer.weight).reshape(layer.out_features, -1, *places.shape[:2]))
     return ops.activate(
         tape, ops.linear(tape, [node], Weight(layer.weight, weight.T, None), tape.weight(layer.bias)), rows.RELU
     )

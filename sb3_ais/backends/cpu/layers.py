@@ -23,7 +23,7 @@ class _Lease:
         self.shape, self.tape = shape, None
         capacity = 1 << (shape[0] * shape[1] - 1).bit_length()
         weights = [(part.data_ptr(), part.requires_grad) for part in (*layer.parameters(), *layer.buffers())]
-        self.spare = shelf_of(layer).get((capacity, learning, *weights), list)
+        self.spare = shelf_of(layer).fetch((capacity, learning, *weights), list)
         try:
             self.tape = self.spare.pop()
         except IndexError:

@@ -8,7 +8,7 @@ from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.encoders import dense
 from sb3_ais.backends.cpu.layers import is_plain
 from sb3_ais.backends.cpu.networks import Networks
-from sb3_ais.backends.cpu.tape import Node, Tape, array_of, matrix, repeated, require
+from sb3_ais.backends.cpu.tape import Node, Tape, matrix, repeated, require
 from sb3_ais.backends.kernels import losses, rows
 from sb3_ais.networks.heads import MIN_STD, WIDTH_SHIFT, AISHeads, CategoricalLaw, MixtureLaw
 from sb3_ais.objectives.policy_gradient import PolicyGradient
@@ -135,7 +135,7 @@ class Loss:
 
     def _mixture(self, law: Any, parameters: Node) -> list[Node]:
         tape, size, options = self.tape, parameters.width // 3, np.array([MIN_STD, WIDTH_SHIFT], np.float32)
-        outcomes, spread = tape.input(law, law.size, bounds=tape.sample).value, array_of(law.spread).reshape(-1)
+        outcomes, spread = tape.input(law, law.size, bounds=tape.sample).value, tape.array_of(law.spread).reshape(-1)
         joints, posteriors, slopes, loss = map(tape.matrix, (size, size, 3 * size, 1))
         tape.call(losses.mixture_parts, parameters, parameters.value, outcomes, spread, options, joints, slopes)
         prior_totals = self._softmax(parameters, parameters.value[:, :size], slopes[:, :size], law.size)

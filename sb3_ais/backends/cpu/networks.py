@@ -35,7 +35,7 @@ def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any]) -> Any
 
     if any(overrides(policy, name) for name in OPEN_METHODS):
         return None
-    return shelf_of(policy).get((key, fingerprint(policy)), attempt)
+    return shelf_of(policy).fetch((key, fingerprint(policy)), attempt, lambda old: old and old.tape.has_moved())
 
 
 class Rating(NamedTuple):

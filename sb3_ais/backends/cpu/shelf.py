@@ -19,9 +19,9 @@ class Shelf(dict[Hashable, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, ()
 
-    def get(self, key: Hashable, make: Callable[[], Any]) -> Any:  # type: ignore[override]
+    def fetch(self, key: Hashable, make: Callable[[], Any], spoilt: Callable[[Any], bool] = lambda _: False) -> Any:
         found = self.pop(key, self)
-        self[key] = found = make() if found is self else found
+        self[key] = found = make() if found is self or spoilt(found) else found
         for old in list(self)[:-6]:
             self.pop(old, None)
         return found
@@ -39,7 +39,7 @@ def is_altered(module: nn.Module) -> bool:
 
 
 def fingerprint(networks: nn.Module) -> Hashable:
-    """Changes with all that a tape has built in. A tape keeps the memory alive, so no address is used again."""
+    """Changes with all that a tape has built in."""
     marks: list[Any] = [bool(getattr(nn.modules.module, f"_global{name}")) for name in _HOOKS]
     modules = [networks]
     for module in modules:

@@ -52,13 +52,6 @@ def repeated(row: Any, dtype: Any = np.float32) -> np.ndarray:
     return np.broadcast_to(row, (2, len(row)))
 
 
-def array_of(tensor: th.Tensor, dtype: th.dtype = th.float32) -> np.ndarray:
-    """The memory of a parameter or a buffer."""
-    require(tensor.is_cpu and tensor.dtype is dtype and tensor.is_contiguous() and not tensor._backward_hooks)
-    require(type(tensor) in (th.Tensor, th.nn.Parameter) and not tensor._post_accumulate_grad_hooks)
-    return tensor.detach().numpy()
-
-
 @dataclass(eq=False)
 class Node:
     """
@@ -132,6 +125,9 @@ class Tape:
         self.cost = 0.0
         #: What to do before each packing
         self.renewals: list[Callable[[], None]] = []
+        #: Those whose memory the calls use
+        self.tensors: list[th.Tensor] = []
+        self._addresses: list[int] = []
         self._calls: list[Call] = []
         self._way_back: list[tuple[Node, Callable[[], None]]] = []
         self._packing: list[tuple[int, Task]] = []
@@ -153,13 +149,28 @@ class Tape:
             self.inputs[name] = Node(self.matrix(width, dtype), self.steps if bounds is None else bounds)
         return self.inputs[name]
 
+    def _watch(self, tensor: th.Tensor) -> np.ndarray:
+        self.tensors.append(tensor)
+        self._addresses.append(tensor.data_ptr())
+        return tensor.detach().numpy()
+
+    def array_of(self, tensor: th.Tensor, dtype: th.dtype = th.float32) -> np.ndarray:
+        """The memory of a parameter or a buffer."""
+        require(tensor.is_cpu and tensor.dtype is dtype and tensor.is_contiguous() and not tensor._backward_hooks)
+        require(type(tensor) in (th.Tensor, th.nn.Parameter) and not tensor._post_accumulate_grad_hooks)
+        return self._watch(tensor)
+
+    def has_moved(self) -> bool:
+        """Whether a tensor has left its memory, which is then freed. Sending it to another process does that."""
+        return list(map(th.Tensor.data_ptr, self.tensors)) != self._addresses
+
     def weight(self, parameter: th.Tensor) -> Weight:
-        value = array_of(parameter)
+        value = self.array_of(parameter)
         if not (self.learning and parameter.requires_grad):
             return Weight(parameter, value, None)
         require(parameter not in self._rooms)  # Its two uses would write the same gradient at once
         self._rooms[parameter] = th.empty_like(parameter)
-        return Weight(parameter, value, self._rooms[parameter].numpy())
+        return Weight(parameter, value, self._watch(self._rooms[parameter]))
 
     def call(self, kernel: Kernel, rows: Node, *arguments: Any) -> None:
         """Record a call on the rows that a node has."""

@@ -1,7 +1,5 @@
 """A linear layer on one-hot codes, as a sum of rows of its table, and the search for observations that repeat."""
 
-from typing import Any
-
 import numpy as np
 
 from sb3_ais.backends.kernels.maths import F
@@ -79,7 +77,7 @@ def find_distinct(
             for index in range(rows.width):
                 factor = np.uint32(np.uint32(index + 1) * np.uint32(0x9E3779B1))
                 digest = np.uint32(digest + row[index] * (factor ^ (factor >> np.uint32(15))))
-            slot: Any = np.int64(digest) * size >> 32
+            slot = np.int64(digest) * size >> 32  # type: ignore[assignment]
             while seen[slot] >= 0:
                 other, difference = rows[seen[slot] * last + sequence], np.uint8(0)
                 for index in range(rows.width):
