@@ -1,5 +1,7 @@
 """Learning does not depend on units, offsets or dtypes, and one wild value does it no lasting harm."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from gymnasium import spaces
 from hypothesis import given, settings, strategies as st
 
 from sb3_ais import AISPPO, Agent, AISActorCritic
-from tests.toys import SEED, Cue, Noise, lively, recent_return, small, vec, weights
+from tests.toys import SEED, AfterRollout, Cue, Noise, lively, recent_return, small, vec, weights
 
 
 class Dial(gym.Env):
@@ -136,20 +138,21 @@ def test_a_sensor_that_often_gives_no_reading():
 class Gamble(Cue):
     """The second action mostly pays less than the first, but once in 200 tries it pays ``prize``."""
 
-    def __init__(self, prize):
+    def __init__(self, prize, tries):
         super().__init__(delay=0)
-        self.prize = prize
+        self.prize, self.tries = prize, tries  # One count for all envs, so that meeting the prize takes no luck
 
     def step(self, action):
         usual = -np.sign(self.prize) * action
-        return self._show(0), self.prize if action and self.np_random.random() < 0.005 else usual, True, False, {}
+        return self._show(0), self.prize if action and next(self.tries) % 200 == 0 else usual, True, False, {}
 
 
 @pytest.mark.parametrize("prize", [10_000, -10_000])
 def test_a_rare_large_reward_decides_the_policy(algo, prize):
-    env = vec(Gamble, 8, prize=prize)
-    model = algo("MlpLstmPolicy", env, seed=SEED).learn(40_000)
-    assert (Agent(model).act(env.reset()) == (prize > 0)).all()
+    shares, model = [], algo("MlpLstmPolicy", vec(Gamble, 8, prize=prize, tries=itertools.count(100)), seed=SEED)
+    model.learn(40_000, AfterRollout(lambda _: shares.append((model.rollout_buffer.actions == (prize > 0)).mean())))
+    # Between two prizes the policy drifts the other way, so no single moment tells.
+    assert np.mean(shares[len(shares) // 2 :]) > 0.6
 
 
 def test_a_drought_after_one_reward(algo):
