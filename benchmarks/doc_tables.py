@@ -251,6 +251,7 @@ TABLES = {
     "defaults": ("defaults.csv", defaults),
     "entries": ("entries.csv", entries),
     "memories": ("memories.csv", memories),
+    "mingru": ("mingru.csv", summary()),
     "distractors": ("distractors.csv", distractors),
     "planning_agents": ("planning_agents.jsonl", planning_agents),
     "planning_tiger": ("planning_tiger.jsonl", planning_agents),
