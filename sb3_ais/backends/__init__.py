@@ -18,7 +18,7 @@ def select(networks: th.nn.Module, name: str | None = None) -> Any:
     :param networks: A policy, an AIS or any other module
     :param name: ``"auto"`` for the fastest that suits the device, or ``"reference"`` for plain torch. By
         default the last that was chosen for these networks, or else ``"auto"``.
-    :return: The backend: a module with ``make_actor``, ``make_steps`` and ``make_descent``
+    :return: The backend: a module with the four ``make_`` functions of the reference
     """
     name = name or vars(networks).get("_backend", "auto")
     if name not in ("auto", "reference"):

@@ -112,6 +112,11 @@ def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Genera
     return Actor(policy, generator)
 
 
+def make_answerer(policy: AISPolicy) -> Any:
+    """A faster way from observations and states to the actor's outputs and the next states, if there is one."""
+    return None
+
+
 def make_steps(learner: Any, descent: Any) -> Steps:
     """The steps on a ``Learner``'s loss, for one update."""
 

@@ -27,6 +27,14 @@ from sb3_ais.threads import few_threads, is_small
 
 #: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
 FORGETFUL_CALLS = 3
+#: From this many observations on, a backend's own step repays checking that it still fits the policy
+LARGE_BATCH = 64
+
+
+def _backends() -> Any:
+    from sb3_ais import backends  # Which builds on this module
+
+    return backends
 
 
 class Summary(NamedTuple):
@@ -186,9 +194,11 @@ class AISPolicy(ActorCriticPolicy):
     ) -> th.Tensor:
         """Pick actions. This builds no ``torch.distributions`` object, which would cost more than the networks."""
         latent = self.mlp_extractor.forward_actor(z)
-        outputs, actions = self.action_net(latent), self.actions
-        if isinstance(actions, DiscreteActions):
-            return actions.choose(outputs, masks, deterministic, generator)
+        return self._pick(self.action_net(latent), latent, masks, deterministic, generator)
+
+    def _pick(self, outputs: th.Tensor, latent: Any, masks: Any, deterministic: bool, generator: Any) -> th.Tensor:
+        if isinstance(self.actions, DiscreteActions):
+            return self.actions.choose(outputs, masks, deterministic, generator)
         if not deterministic:
             if isinstance(self.action_dist, StateDependentNoiseDistribution):
                 outputs = outputs + self.action_dist.get_noise(latent)
@@ -239,7 +249,12 @@ class AISPolicy(ActorCriticPolicy):
 
     def answer(self, request: Request, deterministic: bool) -> tuple[np.ndarray, tuple[np.ndarray]]:
         """Return the env's actions and the next state."""
-        chosen, _, state = self.decide(request.observation, request.state, request.masks, deterministic)
+        if len(request.state) >= LARGE_BATCH and (answerer := _backends().select(self).make_answerer(self)):
+            outputs, state = answerer(request.observation, request.state)
+            chosen = self._pick(outputs, None, request.masks, deterministic, None)
+            state[:, -self.actions.width :] = self.actions.encode(chosen)
+        else:
+            chosen, _, state = self.decide(request.observation, request.state, request.masks, deterministic)
         actions = self.actions.to_env(chosen.cpu().numpy())
         return actions if request.batched else actions.squeeze(0), (state.cpu().numpy(),)
 
@@ -368,13 +383,11 @@ class AISPolicy(ActorCriticPolicy):
     @classmethod
     def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Read a file of ``save``."""
-        from sb3_ais import backends  # Which builds on this module
-
         saved = th.load(path, map_location=get_device(device), weights_only=False)
         migration.upgrade_policy_arguments(saved["data"])
         policy = cls(**saved["data"])
         policy.load_state_dict(saved["state_dict"])
-        backends.select(policy.to(get_device(device)))
+        _backends().select(policy.to(get_device(device)))
         return policy
 
     def save(self, path: str) -> None:

@@ -133,6 +133,22 @@ def test_the_step(case):
     np.testing.assert_allclose(ours.values(arrays, state), plain.values(arrays, state), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_predict_on_a_large_batch(case):
+    model, rows = trained(case), np.arange(70) % 20
+    policy, buffer, results = model.policy, model.rollout_buffer, []
+    observations, masks = policy.layout.join(buffer.observations_at(rows)), buffer.fields.get("action_masks")
+    state = (np.random.default_rng(0).normal(0, 0.3, (70, sum(policy.state_sizes))).astype(np.float32),)
+    policy.action_net.weight.data.normal_(0, 0.3)
+    for backend in ("auto", "reference"):
+        assert bool(backends.select(policy, backend).make_answerer(policy)) == (backend == "auto")
+        th.manual_seed(0)
+        given = observations, state, rows == 3
+        allowed = None if masks is None else buffer.take(masks, rows)
+        results.append([policy.predict(*given, deterministic, allowed) for deterministic in (True, False)])
+    th.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("case", ["several choices", "few ids"])
 def test_a_batch_of_many_slabs(case):
     model = trained(case, n_steps=700, bptt_steps=30, transition_share=0.1, n_epochs=1)

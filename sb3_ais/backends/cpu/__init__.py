@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 
 from sb3_ais.backends import reference
-from sb3_ais.backends.cpu.actor import TapeActor, record_step
+from sb3_ais.backends.cpu.actor import Answerer, TapeActor, record_step
 from sb3_ais.backends.cpu.adam import CompiledAdam
 from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.cpu.networks import recorded
@@ -25,6 +25,10 @@ np.empty(30 << 20, np.uint8)
 def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Generator) -> Any:
     networks = recorded(policy, "step", lambda: record_step(policy))
     return TapeActor(networks, rng) if networks else reference.make_actor(policy, rng, generator)
+
+
+def make_answerer(policy: AISPolicy) -> Any:
+    return recorded(policy, "answer", lambda: Answerer(policy))
 
 
 def make_steps(learner: Any, descent: Any) -> reference.Steps:

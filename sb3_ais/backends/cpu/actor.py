@@ -1,5 +1,6 @@
-"""A policy's steps during a rollout, each one run of a tape."""
+"""A policy's steps, each one run of a tape."""
 
+import threading
 from operator import attrgetter
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch as th
 from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.networks import Networks
 from sb3_ais.backends.cpu.tape import LEAST_SEQUENCES, Node, Tape, capacity_for
+from sb3_ais.data.sequences import as_array, each
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions
 from sb3_ais.networks.policies import AISPolicy
@@ -16,17 +18,51 @@ from sb3_ais.networks.policies import AISPolicy
 _VERSION = attrgetter("_version")
 
 
-def record_step(policy: AISPolicy) -> Networks:
+def _start(policy: AISPolicy, with_critic: bool) -> tuple[Networks, Node, list[Node], list[Node]]:
+    """Record a step up to the summary. Also return the node of the state's code of the action."""
     size = sum(leaf.size for leaf in policy.layout.leaves)
     tape = Tape(min(capacity_for(1), max(2**19 // size, LEAST_SEQUENCES)), learning=False)
-    networks, kind = Networks(policy, tape), policy.actions
-    codes = Node(networks.states[2].value, tape.steps)
-    z, critic = networks.summary(ops.scaled(tape, codes, tape.input("goes on", 1).value))
+    networks = Networks(policy, tape)
+    codes, tape.outputs["state"] = Node(networks.states[2].value, tape.steps), tape.inputs["state"]
+    return networks, codes, *networks.summary(ops.scaled(tape, codes, tape.input("goes on", 1).value), with_critic)
+
+
+def _run(networks: Networks, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[str, np.ndarray]) -> None:
+    for key, array in arrays.items():
+        inputs["observation", key] = array[None]
+    for encoder in networks.in_torch:
+        with th.inference_mode():
+            inputs[encoder] = encoder(networks.policy.ais.tensors(arrays)).numpy()[None]
+    networks.tape.run(1, slice(0, inputs["state"].shape[1]), inputs, outputs)
+    networks.require_in_space(arrays)
+
+
+class Answerer:
+    """The actor's outputs and the next state, for ``predict``. Threads may call it at once."""
+
+    def __init__(self, policy: AISPolicy):
+        self.networks, _, z, _ = _start(policy, with_critic=policy.critic_layout == "own")
+        self.tape, self.lock = self.networks.tape, threading.Lock()
+        self.tape.outputs["outputs"] = self.networks.actor_outputs(z)
+        self.tape.finish()
+
+    def __call__(self, observation: Any, state: th.Tensor) -> list[th.Tensor]:
+        arrays = self.networks.policy.layout.split(each(as_array, observation))
+        outputs = {name: np.empty((1, len(state), node.width), np.float32) for name, node in self.tape.outputs.items()}
+        with self.lock:
+            self.tape.pack()
+            _run(self.networks, arrays, {"state": as_array(state)[None], "starts": 0.0, "goes on": 1.0}, outputs)
+        return [th.from_numpy(outputs[name][0]) for name in ("outputs", "state")]
+
+
+def record_step(policy: AISPolicy) -> Networks:
+    networks, codes, z, critic = _start(policy, with_critic=True)
+    tape, kind = networks.tape, policy.actions
     noise = tape.input("noise", kind.width if isinstance(kind, BoxActions) else len(kind.counts))  # type: ignore[arg-type]
     estimates = Node(tape.matrix(3), tape.steps)
     for index, node in enumerate((networks.rate(z, codes, noise).log_prob, *networks.appraise(critic, codes))):
         ops.copy(tape, node, node.value, estimates.value[:, index : index + 1])
-    tape.outputs |= {"estimates": estimates, "state": tape.inputs["state"]}
+    tape.outputs["estimates"] = estimates
     tape.finish()
     return networks
 
@@ -51,15 +87,8 @@ class TapeActor:
         return self.tape.has_moved() or list(map(_VERSION, self.tape.tensors)) != self.versions
 
     def _run(self, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[str, np.ndarray]) -> np.ndarray:
-        networks, count = self.networks, inputs["state"].shape[1]
-        for key, array in arrays.items():
-            inputs["observation", key] = array[None]
-        for encoder in networks.in_torch:
-            with th.inference_mode():
-                inputs[encoder] = encoder(self.policy.ais.tensors(arrays)).numpy()[None]
-        outputs["estimates"] = np.empty((1, count, 3), np.float32)
-        self.tape.run(1, slice(0, count), inputs, outputs)
-        networks.require_in_space(arrays)
+        outputs["estimates"] = np.empty((1, inputs["state"].shape[1], 3), np.float32)
+        _run(self.networks, arrays, inputs, outputs)
         return outputs["estimates"][0]
 
     def act(self, arrays: Arrays, state: np.ndarray, starts: np.ndarray, masks: np.ndarray | None) -> tuple[Any, Any]:

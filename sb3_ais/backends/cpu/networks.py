@@ -113,13 +113,14 @@ class Networks:
             return values, values
         return values, ops.add_dot(self.tape, values, dense(self.tape, latent, policy.advantage_net)[0], codes)
 
+    def actor_outputs(self, z: list[Node]) -> Node:
+        policy = self.policy
+        return dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=policy.actions.width)[0]
+
     def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""
-        policy = self.policy
-        (outputs,) = dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=codes.width)
-        return (self._rate_normal if isinstance(policy.actions, BoxActions) else self._rate_choices)(
-            outputs, codes, noise
-        )
+        rate = self._rate_normal if isinstance(self.policy.actions, BoxActions) else self._rate_choices
+        return rate(self.actor_outputs(z), codes, noise)
 
     def _rate_normal(self, means: Node, codes: Node, noise: Node | None) -> Rating:
         tape, policy, width = self.tape, self.policy, means.width
