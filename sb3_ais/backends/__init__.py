@@ -29,10 +29,11 @@ def select(networks: th.nn.Module, name: str | None = None) -> Any:
         from sb3_ais.backends import cpu  # Which loads Numba
 
         backend, swaps = cpu, cpu.layers.KERNEL_CLASSES
-    modules = list(networks.modules())
-    for module in modules:
+    modules: list[Any] = [networks]
+    for module in modules:  # Several times as fast as ``modules()``
+        modules += [child for child in vars(module)["_modules"].values() if child is not None]
         vars(module)["_backend"] = name
-    swapped = [module for module in modules if type(module) in swaps]
+    swapped = {module for module in modules if type(module) in swaps}
     for module in swapped:
         module.__class__ = swaps[type(module)]
     if swapped and "is_small" in vars(networks):

@@ -28,7 +28,7 @@ from sb3_ais.threads import few_threads, is_small
 #: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
 FORGETFUL_CALLS = 3
 #: From this many observations on, a backend's own step repays checking that it still fits the policy
-LARGE_BATCH = 64
+LARGE_BATCH = 128
 
 
 def _backends() -> Any:

@@ -135,10 +135,10 @@ def test_the_step(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_predict_on_a_large_batch(case):
-    model, rows = trained(case), np.arange(70) % 20
+    model, rows = trained(case), np.arange(130) % 20
     policy, buffer, results = model.policy, model.rollout_buffer, []
     observations, masks = policy.layout.join(buffer.observations_at(rows)), buffer.fields.get("action_masks")
-    state = (np.random.default_rng(0).normal(0, 0.3, (70, sum(policy.state_sizes))).astype(np.float32),)
+    state = (np.random.default_rng(0).normal(0, 0.3, (130, sum(policy.state_sizes))).astype(np.float32),)
     policy.action_net.weight.data.normal_(0, 0.3)
     for backend in ("auto", "reference"):
         assert bool(backends.select(policy, backend).make_answerer(policy)) == (backend == "auto")

@@ -23,12 +23,12 @@ np.empty(30 << 20, np.uint8)
 
 
 def make_actor(policy: AISPolicy, rng: np.random.Generator, generator: th.Generator) -> Any:
-    networks = recorded(policy, "step", lambda: record_step(policy))
+    networks = recorded(policy, "step", lambda: record_step(policy), policy.ais.heads)
     return TapeActor(networks, rng) if networks else reference.make_actor(policy, rng, generator)
 
 
 def make_answerer(policy: AISPolicy) -> Any:
-    return recorded(policy, "answer", lambda: Answerer(policy))
+    return recorded(policy, "answer", lambda: Answerer(policy), policy.ais.heads)
 
 
 def make_steps(learner: Any, descent: Any) -> reference.Steps:

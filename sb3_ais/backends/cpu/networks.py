@@ -24,7 +24,7 @@ from sb3_ais.networks.overrides import OPEN_METHODS, overrides
 from sb3_ais.networks.policies import AISPolicy
 
 
-def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any]) -> Any:
+def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any], unused: nn.Module | None = None) -> Any:
     """What ``record`` makes of the policy as it is now, from the shelf if possible, or None if it is unsupported."""
 
     def attempt() -> Any:
@@ -35,7 +35,7 @@ def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any]) -> Any
 
     if any(overrides(policy, name) for name in OPEN_METHODS):
         return None
-    return shelf_of(policy).fetch((key, fingerprint(policy)), attempt, lambda old: old and old.tape.has_moved())
+    return shelf_of(policy).fetch((key, fingerprint(policy, unused)), attempt, lambda old: old and old.tape.has_moved())
 
 
 class Rating(NamedTuple):

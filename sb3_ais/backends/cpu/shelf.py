@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-#: Attributes that change on the way, and that no tape depends on
-_PASSING = ("training", "_stateless_calls")
+#: Attributes that every module has, or that change on the way, and whose values no tape depends on
+_PASSING = {*vars(nn.Module()), "_stateless_calls", "_shelf"}
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_hooks_of = itemgetter(*_HOOKS)
 _PLAIN = {bool, int, float, str}
 
 
@@ -38,19 +40,21 @@ def is_altered(module: nn.Module) -> bool:
     return hooked or any(hasattr(cls, name) for name in compress(own, map(callable, own.values())))
 
 
-def fingerprint(networks: nn.Module) -> Hashable:
-    """Changes with all that a tape has built in."""
+def fingerprint(networks: nn.Module, unused: nn.Module | None) -> Hashable:
+    """Changes with all that a tape has built in, if it leaves out the ``unused`` part."""
     marks: list[Any] = [bool(getattr(nn.modules.module, f"_global{name}")) for name in _HOOKS]
-    modules = [networks]
+    modules: list[Any] = [networks]
     for module in modules:
+        if module is None or module is unused:
+            continue
         own = vars(module)
-        modules += [child for child in own["_modules"].values() if child is not None]
-        marks += type(module), len(own), *[len(own[name]) for name in _HOOKS]
-        for name, value in own.items():
-            if (kind := type(value)) in _PLAIN:
-                marks.append(name in _PASSING or value)
-            elif kind is np.ndarray or kind is tuple:
-                marks.append(value if kind is tuple and _PLAIN.issuperset(map(type, value)) else id(value))
+        modules += own["_modules"].values()
+        marks += id(module), type(module), len(own["_modules"]), any(_hooks_of(own))
+        for name in own.keys() - _PASSING:
+            if (kind := type(value := own[name])) in _PLAIN or (kind is tuple and _PLAIN.issuperset(map(type, value))):
+                marks += name, value
+            else:
+                marks += name, id(value) if kind is np.ndarray or kind is tuple else None
         for tensor in (*own["_parameters"].values(), *own["_buffers"].values()):
             if tensor is not None:
                 hooked = bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
