@@ -27,7 +27,7 @@ def _start(policy: AISPolicy, with_critic: bool) -> tuple[Networks, Node, list[N
     return networks, codes, *networks.summary(ops.scaled(tape, codes, tape.input("goes on", 1).value), with_critic)
 
 
-def _run(networks: Networks, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[str, np.ndarray]) -> None:
+def _run(networks: Networks, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[Any, np.ndarray]) -> None:
     for key, array in arrays.items():
         inputs["observation", key] = array[None]
     for encoder in networks.in_torch:
