@@ -191,13 +191,3 @@ def take_in(rows: np.ndarray, batch: np.ndarray) -> None:
     rows[:, LAST] = batch[0]
     if np.count_nonzero(contested := rows[:, RIVAL + COUNT] * varied):
         _dismiss(rows.T[:RIVAL], rows.T[RIVAL:LAST], contested > 0)
-
-
-@njit
-def standardise(batch: np.ndarray, mean: np.ndarray, gain: np.ndarray, clip: float) -> np.ndarray:
-    """``(batch - mean) * gain``, clipped, as float32."""
-    out = np.empty(batch.shape, np.float32)
-    for sample in range(len(batch)):
-        for entry in range(len(mean)):
-            out[sample, entry] = min(max((batch[sample, entry] - mean[entry]) * gain[entry], -clip), clip)
-    return out

@@ -5,8 +5,10 @@ import pytest
 import torch as th
 from hypothesis import given, settings, strategies as st
 
+from sb3_ais.backends.cpu.crew import Calls, Job, Task
+from sb3_ais.backends.kernels.rows import standardise
 from sb3_ais.networks import moments
-from sb3_ais.networks.moments import FENCE, FEW, LAST, MEAN, REACH, standardise
+from sb3_ais.networks.moments import FENCE, FEW, LAST, MEAN, REACH
 from sb3_ais.networks.scaling import RewardStandardiser, Standardiser
 from sb3_ais.training.return_scale import ReturnScale
 
@@ -42,7 +44,9 @@ def test_they_equal_those_of_all_the_data_in_any_units(stream, power, offset):
     expected = fitted(stream)(th.as_tensor(stream.reshape(-1, 1)))
     np.testing.assert_allclose(expected, (stream - stream.mean()).reshape(-1, 1) / stream.std(), rtol=0.05, atol=0.03)
     np.testing.assert_allclose(standardiser(th.as_tensor(flat)), expected, atol=1e-3)
-    compiled = standardise(flat, standardiser.mean.numpy(), standardiser.gain.numpy(), 10.0)
+    compiled, statistics = np.empty(flat.shape, np.float32), (standardiser.mean.numpy(), standardiser.gain.numpy())
+    call = standardise(np.array([0, len(flat)]), flat, *statistics, np.array([10.0]), compiled)
+    Job([[Task(Calls(call), 0, 1)]], 1).run()
     np.testing.assert_allclose(compiled, expected, atol=1e-3)
 
 
