@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         batch_minigrid as batch_minigrid,
         make_minigrid_vec_env as make_minigrid_vec_env,
     )
+    from sb3_ais.envs.sensors import DelayFrames as DelayFrames, DropFrames as DropFrames, HideEntries as HideEntries
     from sb3_ais.envs.wrappers import (
         MaskInObservation as MaskInObservation,
         PreviousReward as PreviousReward,
@@ -27,6 +28,7 @@ __all__, __getattr__ = lazy_names(
         "finite_vec": "FiniteVecEnv batch_finite",
         "minigrid": "MiniGridWrapper",
         "minigrid_vec": "MiniGridVecEnv batch_minigrid make_minigrid_vec_env",
+        "sensors": "DelayFrames DropFrames HideEntries",
         "wrappers": "MaskInObservation PreviousReward adapt",
         ".vec_ais": "VecAIS",
     },
