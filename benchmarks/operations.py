@@ -11,8 +11,8 @@ class Inventory(gym.Env):
     """
     Order stock for 100 days. An order takes five days to arrive, and those on their way do not show.
 
-    Demand is Poisson, with a mean of 40 or 120 units that switches on one day in twenty. Unmet demand is lost. The agent
-    sees its stock and yesterday's sales. A sale brings $12, an order costs $7 a unit, and a night in stock $0.40.
+    Demand is Poisson, with a mean of 40 or 120 units that switches on one day in twenty. Unmet demand is lost. The
+    agent sees its stock and yesterday's sales. A unit sells for $12, and costs $7 plus $0.40 a night.
     """
 
     observation_space = spaces.Box(0, np.inf, (2,), np.float32)
@@ -38,7 +38,7 @@ class Queues(gym.Env):
     Send each of 200 batches of 8 jobs, one a minute, to one of four servers.
 
     They finish 1, 2, 3 and 4 jobs a minute on average, in an order that is drawn for each episode. The agent sees the
-    lengths of the queues, but they are reported only every eighth minute. A job costs $0.25 for each minute that it waits.
+    lengths of the queues, but they are reported only every eighth minute. A job costs $0.25 a minute.
     A queue holds 100 jobs, and one that finds it full costs $20.
     """
 

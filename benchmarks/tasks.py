@@ -1,5 +1,5 @@
 """
-The tasks on which the defaults are tuned, and those on which they are tested. Importing this registers the `bench/` ids.
+The tasks on which the defaults are tuned, and those of their test. Importing this registers the `bench/` ids.
 
 No tuning task is a relative of a test task: none has legs, a grid of cells, arms of a bandit, stock or queues.
 MuJoCo and Box2D come with `pip install "gymnasium[mujoco,box2d]"`.
