@@ -55,8 +55,10 @@ class DropFrames(gym.ObservationWrapper, RecordConstructorArgs):
             raise ValueError(f"probability must be a number between 0 and 1, not {probability!r}.")
         RecordConstructorArgs.__init__(self, probability=probability, hold=hold)
         gym.ObservationWrapper.__init__(self, wrap_if_raw(env))
-        self.probability, self.hold, self._rng = probability, hold, np.random.default_rng()
-        self._stand_in = None if hold else create_zero_array(self.observation_space)
+        self.probability: float = probability
+        self.hold: bool = hold
+        self._rng: np.random.Generator = np.random.default_rng()
+        self._stand_in: Any = None if hold else create_zero_array(self.observation_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
