@@ -77,9 +77,9 @@ class Setting:
             backends.select(cnn, "reference")
         return peer
 
-    def make_model(self, name, env=None, **options):
+    def make_model(self, name, env=None, device="auto", **options):
         arguments = {"n_steps": self.n_steps, "batch_size": self.batch_size, "n_epochs": self.n_epochs, "seed": 0}
-        env = env or self.make_env()
+        env, arguments["device"] = env or self.make_env(), device
         network = {"net_arch": {"pi": [64], "vf": [64]}}
         if name == "PPO":
             return self._with_its_cnn(PPO(EncoderPolicy, env, policy_kwargs=network, **arguments))

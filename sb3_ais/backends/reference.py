@@ -13,7 +13,9 @@ import torch as th
 from sb3_ais.data.sequences import Block
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.memory import erase
+from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.policy_gradient import PolicyGradient
 
 #: For each batch of a block: gives the parameters their gradients, yields the logs as numbers or tensors, and descends
 Steps: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
@@ -30,28 +32,36 @@ class Actor:
     def __init__(self, policy: AISPolicy, generator: th.Generator | None = None):
         self.policy, self.generator, self.pending = policy, generator, list[Any]()
 
-    def _tensors(self, *arrays: Any) -> list[Any]:
-        return [None if array is None else th.as_tensor(array, device=self.policy.device) for array in arrays]
+    def _observation(self, arrays: Arrays) -> Arrays:
+        if not self.policy.value_scale.is_cpu:  # Where the encoder cannot look
+            self.policy.layout.require_in_space(arrays)
+        return arrays
 
     def is_stale(self) -> bool:
         """Whether the weights have changed in a way that takes a new actor."""
         return False
+
+    def decide(self, arrays: Arrays, given: dict[str, Any]) -> tuple[Any, ...]:
+        """From the arguments of ``act`` to the next state, z, what the critic knows, the choices and the masks."""
+        policy = self.policy
+        own = {name: th.as_tensor(array, device=policy.device) for name, array in given.items()}
+        state, masks = erase(own["state"], own["starts"]), own.get("masks")
+        choices, summary, state = policy.decide(
+            policy.ais.tensors(arrays), state, masks, False, self.generator, own.get("choices")
+        )
+        return state, *summary, choices, masks
 
     @th.inference_mode()
     def act(
         self, arrays: Arrays, state: Any, starts: np.ndarray, masks: np.ndarray | None, choices: Any = None
     ) -> tuple[np.ndarray, Any]:
         """Take a step, with these ``choices`` if any. Return the choices and the next state."""
-        policy = self.policy
-        if not policy.value_scale.is_cpu:  # Where the encoder cannot look
-            policy.layout.require_in_space(arrays)
-        state, erased, allowed, choices = self._tensors(state, starts, None if masks is None else masks.copy(), choices)
-        state = erase(state, erased) if starts.any() else state
-        choices, summary, state = policy.decide(
-            policy.ais.tensors(arrays), state, allowed, False, self.generator, choices
+        given = {"state": state, "starts": starts, "masks": None if masks is None else masks.copy(), "choices": choices}
+        state, *step = self.decide(
+            self._observation(arrays), {n: part for n, part in given.items() if part is not None}
         )
-        self.pending.append((*summary, choices, allowed))
-        return choices.cpu().numpy().copy(), state
+        self.pending.append(step)
+        return step[2].cpu().numpy().copy(), state
 
     @th.inference_mode()
     def estimates(self) -> np.ndarray:
@@ -67,8 +77,10 @@ class Actor:
     @th.inference_mode()
     def values(self, arrays: Arrays, state: Any) -> np.ndarray:
         """V after one more observation each."""
-        summary, _ = self.policy.step(self.policy.ais.tensors(arrays), *self._tensors(state))
-        return self.policy.appraise(summary.critic)[0].cpu().numpy()
+        policy = self.policy
+        observation = policy.ais.tensors(self._observation(arrays))
+        summary, _ = policy.step(observation, th.as_tensor(state, device=policy.device))
+        return policy.appraise(summary.critic)[0].cpu().numpy()
 
 
 def require_finite_gradient(finite: Any) -> None:
@@ -117,12 +129,19 @@ def make_answerer(policy: AISPolicy) -> Any:
     return None
 
 
+def is_standard(learner: Any) -> bool:
+    """Whether a ``Learner``'s loss holds no code of a user's."""
+    objective = learner.objective
+    known = objective is None or (type(objective) is PolicyGradient and objective.policy is learner.policy)
+    return known and not overrides(learner, "loss")
+
+
 def make_steps(learner: Any, descent: Any) -> Steps:
     """The steps on a ``Learner``'s loss, for one update."""
 
     def compute(block: Block) -> Iterator[dict[str, Any]]:
         for batch in block.batches():
-            loss, logs = learner.loss(batch)
+            loss, logs = learner.loss(batch, learner.sample(batch))
             learner.policy.optimizer.zero_grad()
             loss.backward()
             yield logs

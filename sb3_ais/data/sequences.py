@@ -1,6 +1,6 @@
 """The one form in which networks and losses get experience, wherever it came from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import itemgetter
@@ -76,6 +76,20 @@ class Sequences:
         if self._rows is not None and not len(self._rows):
             raise ValueError("valid is False everywhere: a batch needs at least one step.")
 
+    @property
+    def n_steps(self) -> int:
+        """How many are valid."""
+        return self.rewards.numel() if self._rows is None else len(self._rows)
+
+    def map(self, function: Callable[[th.Tensor], th.Tensor]) -> "Sequences":
+        """Apply a function to every tensor but ``valid``."""
+        given = {name: value for name, value in vars(self).items() if value is not None and name != "_rows"}
+        return Sequences(**{name: value if name == "valid" else each(function, value) for name, value in given.items()})
+
+    def to(self, device: th.device) -> "Sequences":
+        """The same on a device."""
+        return self if self.rewards.device == device else self.map(lambda part: part.to(device))
+
     def steps(self, value: Any) -> Any:
         """Lay out one of the fields, or any (time, batch, ...) tensor, as a row per valid step. None stays None."""
         return None if value is None else self.valid_rows(self.all_rows(value))
@@ -90,11 +104,9 @@ class Sequences:
 
     def has_successor(self) -> th.Tensor:
         """Whether the batch holds the next step of the same episode, (time, batch)."""
-        goes_on = (
-            ~self.starts.bool()
-            if self.valid is None
-            else ~self.starts.bool() & self.valid.to(self.starts.device).bool()
-        )
+        goes_on = ~self.starts.bool()
+        if self._rows is not None:
+            goes_on = goes_on & goes_on.new_zeros(goes_on.numel()).index_fill(0, self._rows, True).view_as(goes_on)
         return th.cat([goes_on[1:], th.zeros_like(goes_on[:1])])
 
     def needs_gradient(self) -> bool:

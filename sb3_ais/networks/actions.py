@@ -121,6 +121,7 @@ class BoxActions(Actions):
     """
 
     space: spaces.Box
+    to_code: th.Tensor
 
     def __init__(self, space: spaces.Box, squashed: bool):
         super().__init__()
@@ -128,6 +129,7 @@ class BoxActions(Actions):
             raise ValueError(f"The action space {space} is unbounded: give it finite limits.")
         self.space, self.squashed, self.width = space, squashed, space.low.size
         self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        self.register_buffer("to_code", th.zeros(0), persistent=False)
         self.use_units(of_range=True)
 
     def use_units(self, of_range: bool) -> None:
@@ -144,10 +146,10 @@ class BoxActions(Actions):
         self.log_volume = 0.0 if self.squashed else float(np.log(self.radius).sum())
         #: The code of an action is ``action * gain + shift``, its place in the range
         self.gain, self.shift = np.array([self.radius / half, (self.centre - middle) / half], np.float32)
+        self.to_code = self.to_code.new_tensor(np.array([self.gain, self.shift]))
 
     def encode(self, actions: th.Tensor) -> th.Tensor:
-        actions = actions.reshape(-1, self.width)
-        return (actions * _like(actions, self.gain) + _like(actions, self.shift)).clamp(-1, 1)
+        return (actions.reshape(-1, self.width) * self.to_code[0] + self.to_code[1]).clamp(-1, 1)
 
     def check(self, actions: np.ndarray) -> None:
         # A Gaussian policy's draws do pass the limits, though not by far.

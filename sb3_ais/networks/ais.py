@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import math
 import os
 from collections.abc import Iterable
 from functools import partial
@@ -48,15 +47,6 @@ class Prediction(NamedTuple):
     termination: th.Tensor | None
     next_observation: Any
     next_z: dict[str, th.Tensor] | None
-
-
-def sample_of_steps(count: int, share: float, rng: np.random.Generator | None) -> np.ndarray:
-    """Those on which the transition loss is measured. Every step has a transition, so a sample will do."""
-    return (
-        (rng or np.random.default_rng()).permutation(count)[: math.ceil(share * count)]
-        if share < 1
-        else np.arange(count)
-    )
 
 
 class AIS(nn.Module):
@@ -276,13 +266,13 @@ class AIS(nn.Module):
         z: th.Tensor,
         ais_lambda: float = 0.5,
         ipm: str = "kl",
-        transition_share: float = 1.0,
-        rng: np.random.Generator | None = None,
+        sample: Any = None,
         read_out: bool = False,
     ) -> dict[str, Term]:
         """
-        The terms of ``loss``, given z at the valid steps. ``rng`` draws the share of the transitions.
+        The terms of ``loss``, given z at the valid steps.
 
+        :param sample: Those of them on which to measure the transition loss; by default all
         :param read_out: Let termination train only its own output. Training z on it slows an agent under sparse reward.
         """
         heads, weights, values = self.heads, self.loss_weights(ais_lambda), list[th.Tensor]()
@@ -300,11 +290,11 @@ class AIS(nn.Module):
                 with th.no_grad():
                     following = self.unroll(batch, slow=True).unflatten(0, known.shape).roll(-1, 0)
                 known = batch.has_successor()
-            rows = th.as_tensor(sample_of_steps(len(z), transition_share, rng), device=z.device)
-            some = (
-                each(lambda part: part.index_select(0, rows), value)
-                for value in (inputs, *map(batch.steps, (following, known)))
-            )
+            some = [inputs, *map(batch.steps, (following, known))]
+            if sample is not None:
+                some = [
+                    each(partial(th.index_select, dim=0, index=th.as_tensor(sample, device=z.device)), v) for v in some
+                ]
             values.append(heads.transition_loss(ipm, *some))
         return {name: Term(weight, value) for (name, weight), value in zip(weights.items(), values, strict=True)}
 

@@ -13,7 +13,6 @@ from stable_baselines3.common.distributions import Distribution, StateDependentN
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sb3_ais.data.sequences import Sequences, each
@@ -383,11 +382,11 @@ class AISPolicy(ActorCriticPolicy):
     @classmethod
     def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Read a file of ``save``."""
-        saved = th.load(path, map_location=get_device(device), weights_only=False)
+        saved = th.load(path, map_location="cpu", weights_only=False)
         migration.upgrade_policy_arguments(saved["data"])
         policy = cls(**saved["data"])
         policy.load_state_dict(saved["state_dict"])
-        _backends().select(policy.to(get_device(device)))
+        _backends().select(policy.to(_backends().faster_device(policy, 1) if device == "auto" else device))
         return policy
 
     def save(self, path: str) -> None:

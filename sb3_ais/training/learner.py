@@ -86,14 +86,19 @@ class Learner:
         shares = ais.loss_weights(self.ais_lambda) if self.ais_coef and not ais.frozen else {}
         return {name: self.ais_coef * share for name, share in shares.items()}
 
-    def loss(self, batch: Sequences) -> tuple[th.Tensor, dict[str, Any]]:
+    def sample(self, batch: Sequences | int) -> np.ndarray | None:
+        """Draw the valid steps of a batch, or of so many, on which to measure the transition loss. None is all."""
+        if self.transition_share == 1 or "ais_transition_loss" not in self.ais_weights():
+            return None
+        count = batch if isinstance(batch, int) else batch.n_steps
+        return self.rng.permutation(count)[: math.ceil(self.transition_share * count)]
+
+    def loss(self, batch: Sequences, sample: Any = None) -> tuple[th.Tensor, dict[str, Any]]:
         """The whole loss on a batch, and its terms and figures by name, as numbers or tensors."""
         summary, ais = self.policy.unroll(batch), self.policy.ais
         results = dict(self.objective(summary, batch)) if self.objective else {}
         if weights := self.ais_weights():
-            own = ais.loss_terms(
-                batch, summary.z, self.ais_lambda, self.ipm, self.transition_share, self.rng, bool(results)
-            )
+            own = ais.loss_terms(batch, summary.z, self.ais_lambda, self.ipm, sample, bool(results))
             results |= {name: Term(weights[name], term.value) for name, term in own.items()}
         terms = {name: result for name, result in results.items() if isinstance(result, Term)}
         if loose := [name for name, result in results.items() if getattr(result, "requires_grad", False)]:
@@ -126,6 +131,7 @@ class Learner:
         :param observe: First check the batches, and bring all statistics up to date. Turn it off if their source has.
         """
         policy = self.policy
+        batches = (Block(block.sequences.to(policy.device), block.edges) for block in map(Block.of, batches))
         if observe:
             batches = list(batches)
             if not (

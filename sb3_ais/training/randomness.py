@@ -17,9 +17,14 @@ class Randomness:
     """
 
     def __init__(self, seed: int | None, device: th.device):
-        self.seed, self.device = seed, device
+        self.seed = seed
         self.rng = np.random.default_rng(int(th.randint(2**62, ())) if seed is None else seed)
-        self.generator = th.Generator(device).manual_seed(int(self.rng.integers(2**62)))
+        self._torch_seed = int(self.rng.integers(2**62))
+        self.move_to(device)
+
+    def move_to(self, device: th.device) -> None:
+        """Start torch's generator anew, on a device."""
+        self.device, self.generator = device, th.Generator(device).manual_seed(self._torch_seed)
 
     def state(self) -> tuple[Any, ...]:
         """What ``resume`` takes."""

@@ -13,9 +13,7 @@ from sb3_ais.backends.cpu.networks import recorded
 from sb3_ais.backends.cpu.steps import steps
 from sb3_ais.backends.cpu.tape import capacity_for
 from sb3_ais.data.sequences import Block
-from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.objectives.policy_gradient import PolicyGradient
 
 # Freeing one large block stops glibc from handing each call's temporaries back to the system, to fault them in again
 # (see ``M_MMAP_THRESHOLD`` in ``man mallopt``). The block is never touched, so it takes no memory.
@@ -33,8 +31,7 @@ def make_answerer(policy: AISPolicy) -> Any:
 
 def make_steps(learner: Any, descent: Any) -> reference.Steps:
     policy, objective, plain = learner.policy, learner.objective, reference.make_steps(learner, descent)
-    known = objective is None or (type(objective) is PolicyGradient and objective.policy is policy)
-    if not known or overrides(learner, "loss"):
+    if not reference.is_standard(learner):
         return plain
     weights = (objective.weights() if objective else {}) | learner.ais_weights()
     form = objective and (objective.stop_gradient, objective.critic, objective.clip_range is None)

@@ -8,10 +8,10 @@ import torch as th
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from sb3_ais.backends.cpu.crew import Calls, Job, Task, catch_up, threads_for
-from sb3_ais.backends.cpu.shelf import shelf_of
 from sb3_ais.backends.cpu.tape import MOVE
 from sb3_ais.backends.kernels import adam
 from sb3_ais.backends.reference import require_a_gradient, require_finite_gradient
+from sb3_ais.backends.shelf import shelf_of
 
 #: The most numbers in a piece
 PIECE = 16_384

@@ -14,8 +14,8 @@ import torch as th
 from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
-from sb3_ais.backends.cpu.shelf import is_altered
 from sb3_ais.backends.kernels import product
+from sb3_ais.backends.shelf import is_altered
 from sb3_ais.networks.encoders import ImageCNN
 from sb3_ais.threads import share_out
 

@@ -12,9 +12,9 @@ from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.encoders import dense, encode
 from sb3_ais.backends.cpu.layers import PLAIN_CLASSES, is_plain
 from sb3_ais.backends.cpu.memories import LAYERS
-from sb3_ais.backends.cpu.shelf import fingerprint, is_altered, shelf_of
 from sb3_ais.backends.cpu.tape import Node, Tape, UnsupportedError, repeated, require
 from sb3_ais.backends.kernels import choices
+from sb3_ais.backends.shelf import fingerprint, is_altered, shelf_of
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions, DiscreteActions, MultiDiscreteActions
 from sb3_ais.networks.ais import AIS

@@ -1,7 +1,7 @@
 """Steps on a block of batches. What does not depend on the weights is prepared for all at once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,6 @@ from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.kernels.tables import find_distinct
 from sb3_ais.data.sequences import Block, each
 from sb3_ais.layout import Arrays
-from sb3_ais.networks.ais import sample_of_steps
 from sb3_ais.networks.heads import AISHeads
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 
@@ -82,11 +81,11 @@ class Inputs(dict[Any, Any]):
         rewards = heads.reward_standardiser(self.whole.reward_targets[..., None])
         self.update(rewards=rewards.numpy(), terminated=self.whole.terminated.numpy())
 
-    def add_transitions(self, heads: AISHeads, share: float, rng: np.random.Generator) -> None:
+    def add_transitions(self, heads: AISHeads, sample: Callable[[int], Any]) -> None:
         whole, chosen = self.whole, np.zeros(self.shape, bool)
         for some in self.columns:
             times, columns = self.valid[:, some].nonzero()
-            steps = sample_of_steps(len(times), share, rng)
+            steps = ... if (drawn := sample(len(times))) is None else drawn
             chosen[times[steps], some.start + columns[steps]] = True
         if whole.followed is not None:
             chosen &= whole.followed.numpy() != 0
@@ -110,7 +109,7 @@ def _prepare(loss: Loss, learner: Any, weights: dict[str, float], block: Block, 
     if "ais_reward_loss" in weights:
         inputs.add_outcomes(policy.ais.heads)
     if "ais_transition_loss" in weights:
-        inputs.add_transitions(policy.ais.heads, learner.transition_share, learner.rng)
+        inputs.add_transitions(policy.ais.heads, learner.sample)
     for part in loss.parts:
         part.weight[0] = weights.get(part.name, 0.0) * part.factor
     return inputs
