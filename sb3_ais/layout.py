@@ -18,6 +18,8 @@ Arrays: TypeAlias = dict[Key, np.ndarray]
 
 PREVIOUS_REWARD = "previous_reward"
 ACTION_MASK = "action_mask"
+#: The key under which the networks add the changes of an observation's numbers
+CHANGES = "<changes>"
 
 #: One-hot inputs and logits grow with the number of categories; a million already take gigabytes to train.
 MAX_CATEGORIES = 1_000_000
@@ -94,7 +96,8 @@ class Leaf:
 
     def of(self, observation: Any) -> Any:
         """Pick this array out of an observation, or out of a batch of them."""
-        values = observation if self.key is None else observation[self.key]
+        whole = self.key is None and not (type(observation) is dict and None in observation)
+        values = observation if whole else observation[self.key]
         if (top := self.top_ids) is not None and getattr(values, "shape", ())[-top.ndim :] == top.shape:
             return fold_ids(values, top)
         return values
@@ -170,7 +173,7 @@ class Layout:
 
     def join(self, arrays: dict[Key, Any]) -> Any:
         """Undo ``split``, for arrays or tensors. A ``Tuple`` stays a dict, which its indices read just as well."""
-        return arrays.get(None, arrays)
+        return arrays.get(None, arrays) if len(arrays) == 1 else arrays
 
     def require_finite(self, observation: Any, when: str) -> None:
         """Raise a ``ValueError`` that names the array with a NaN or an infinity, if there is one."""

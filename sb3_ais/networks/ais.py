@@ -18,7 +18,8 @@ from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
 from sb3_ais.data.sequences import Sequences, as_array, each
-from sb3_ais.layout import Arrays, Key, Layout, require_finite, with_channels_first
+from sb3_ais.layout import CHANGES, Arrays, Key, Layout, require_finite, with_channels_first
+from sb3_ais.networks.changes import Changes
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_inputs
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
@@ -53,8 +54,8 @@ class AIS(nn.Module):
     """
     A compression z of the history, with heads that predict from it the reward, termination and the next observation.
 
-    A state is flat, (n_envs, size): the memory first, and the code of the previous action last. All zeros starts an
-    episode. An agent takes these same arguments in its ``policy_kwargs``.
+    A state is flat, (n_envs, size): the memory first, and the previous observation's numbers and action's code last.
+    All zeros starts an episode. An agent takes these same arguments in its ``policy_kwargs``.
 
     :param observation_space: The observation space. As in SB3, images of bytes are taken with their channels first.
     :param action_space: The action space
@@ -65,6 +66,8 @@ class AIS(nn.Module):
         ``order`` for the Legendre memory
     :param normalize_memory: See ``AISFeaturesExtractor``
     :param action_gain: Likewise
+    :param read_changes: Whether the default encoder also reads, and the heads predict, how much each number of the
+        observation has changed since the step before
     :param reward_per_action: See ``AISHeads``
     :param ais_target: What the transition head predicts: the next ``"observation"``, or the next ``"z"`` as a slowly
         moving copy of the generator computes it
@@ -89,6 +92,7 @@ class AIS(nn.Module):
         lstm_kwargs: dict[str, Any] | None = None,
         normalize_memory: bool = True,
         action_gain: float = ACTION_GAIN,
+        read_changes: bool = True,
         reward_per_action: bool = True,
         ais_target: str = "observation",
         ais_hidden_size: int = 128,
@@ -110,7 +114,9 @@ class AIS(nn.Module):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         self.observation_space, self.action_space, self._options = observation_space, action_space, options
         self.normaliser = normaliser or Normaliser()
-        self.layout = predicted = Layout(observation_space, id_counts, not normalize_images, float_images)
+        self.layout = Layout(observation_space, id_counts, not normalize_images, float_images)
+        self.changes = Changes(self.layout, read_changes and features_extractor_class is ObservationEncoder)
+        predicted = self.changes.layout
         self.generator = self.make_generator(self.make_encoder())
         self.initialised(self.generator if isinstance(memory, str) else self.generator.encoder)
         self.z_dim, self.slow_generator = self.generator.features_dim, None
@@ -148,7 +154,7 @@ class AIS(nn.Module):
         space, options = self.observation_space, self._options
         cls, kwargs = options["features_extractor_class"], options["features_extractor_kwargs"] or {}
         if issubclass(cls, ObservationEncoder):
-            return cls(space, layout=self.layout, normalize_images=options["normalize_images"], **kwargs)
+            return cls(space, layout=self.changes.layout, normalize_images=options["normalize_images"], **kwargs)
         return Preprocessed(cls(space, **kwargs), space, options["normalize_images"])
 
     def make_generator(self, encoder: BaseFeaturesExtractor) -> AISFeaturesExtractor:
@@ -170,7 +176,27 @@ class AIS(nn.Module):
 
     def initial_state(self, n_envs: int) -> th.Tensor:
         """The state at the start of an episode."""
-        return th.zeros(n_envs, self.generator.memory.state_dim + self.generator.actions.width, device=self.device)
+        sizes = self.generator.memory.state_dim, self.changes.state_dim, self.generator.actions.width
+        return th.zeros(n_envs, sum(sizes), device=self.device)
+
+    @property
+    def memo(self) -> slice:
+        """The columns of a state that are for ``changes``."""
+        width = self.generator.actions.width
+        return slice(-width - self.changes.state_dim, -width)
+
+    def read(self, observation: Any, state: th.Tensor) -> tuple[Any, th.Tensor]:
+        """What an encoder takes for one observation per env, and the state with that observation noted."""
+        if not self.changes.size:
+            return observation, state
+        place = self.memo
+        extended, memo = self.changes.step(observation, state[:, place])
+        return extended, th.cat([state[:, : place.start], memo, state[:, place.stop :]], 1)
+
+    def read_batch(self, batch: Sequences) -> Any:
+        """What an encoder takes for every step, padding included, (time * batch, ...)."""
+        state = self.initial_state(batch.rewards.shape[1]) if batch.state is None else batch.state
+        return self.changes.along(batch, state[:, self.memo])
 
     def step(
         self, observation: Any, state: th.Tensor, features: th.Tensor | None = None
@@ -178,11 +204,13 @@ class AIS(nn.Module):
         """
         Take in one observation per env, as tensors. Return z, and a state for ``remember`` to complete.
 
-        :param features: What the generator's encoder makes of the observation, if that is known
+        :param features: What the generator's encoder makes of the observation, if ``read`` has been called already
         """
         generator = self.generator
         size, width = generator.memory.state_dim, generator.actions.width
-        features = generator.encoder(observation) if features is None else features
+        if features is None:
+            observation, state = self.read(observation, state)
+            features = generator.encoder(observation)
         z, memory = generator.step(features, state[:, -width:], state[:, :size])
         return z, th.cat([memory, state[:, size:]], 1)
 
@@ -202,7 +230,7 @@ class AIS(nn.Module):
         """Compute z at every step, padding included, (time * batch, z_dim); if ``slow``, by the slow generator."""
         generator: Any = self.slow_generator if slow else self.generator
         state = self.initial_state(batch.rewards.shape[1]) if batch.state is None else batch.state
-        features = generator.encoder(batch.all_rows(batch.observations)) if features is None else features
+        features = generator.encoder(self.read_batch(batch)) if features is None else features
         memory = state[:, : generator.memory.state_dim]
         return generator.unroll(features, self.previous_codes(batch), memory, batch.starts.bool())
 
@@ -210,6 +238,7 @@ class AIS(nn.Module):
         """Predict what follows from one action for each row of z."""
         reward, termination, laws = self.heads.predict(th.cat([z, self.generator.actions.encode(actions)], 1))
         knows_reward, knows_next, knows_end = self.heads.trained.tolist()
+        laws.pop(CHANGES, None)
         following = self.layout.join(laws) if knows_next else None
         nexts = (following, None) if self.slow_generator is None else (None, following)
         return Prediction(reward if knows_reward else None, termination if knows_end else None, *nexts)
@@ -235,6 +264,10 @@ class AIS(nn.Module):
                 raise ValueError(f"state is {state.dtype} of shape {tuple(state.shape)}; expected float32 of {shape}.")
         return batch
 
+    def inputs_to_observe(self, batch: Sequences) -> Any:
+        """A batch as the statistics of an encoder take it."""
+        return batch.steps(self.changes.after(batch, start=True))
+
     def observe(self, batches: Iterable[Sequences]) -> None:
         """Bring the statistics of what the heads predict up to date, and any slow generator, once per update."""
         if self.frozen:
@@ -243,7 +276,7 @@ class AIS(nn.Module):
         for batch in batches:
             rewards.append(batch.steps(batch.reward_targets))
             if self.slow_generator is None and self.heads.keeps_statistics:
-                following = batch.steps(batch.next_observations)
+                following = batch.steps(self.changes.after(batch))
                 known = th.ones(1, dtype=th.bool) if batch.followed is None else batch.steps(batch.followed).bool()
                 if known.any():
                     self.heads.observe(following if known.all() else each(itemgetter(known), following))
@@ -282,10 +315,8 @@ class AIS(nn.Module):
                 inputs, batch.steps(batch.reward_targets), batch.steps(batch.terminated), read_out
             )
         if "ais_transition_loss" in weights:
-            following, known = (
-                batch.next_observations,
-                th.ones_like(batch.starts) if batch.followed is None else batch.followed,
-            )
+            following = self.changes.after(batch)
+            known = th.ones_like(batch.starts) if batch.followed is None else batch.followed
             if self.slow_generator is not None:
                 with th.no_grad():
                     following = self.unroll(batch, slow=True).unflatten(0, known.shape).roll(-1, 0)
@@ -309,7 +340,7 @@ class AIS(nn.Module):
         if not 0 <= ais_lambda <= 1:
             raise ValueError(f"ais_lambda must be a number between 0 and 1, not {ais_lambda!r}.")
         if th.is_grad_enabled():
-            observe_inputs(self, [batch.steps(batch.observations)], settle=True)
+            observe_inputs(self, [self.inputs_to_observe(batch)], settle=True)
             self.observe([batch])
         terms = self.loss_terms(batch, batch.valid_rows(self.unroll(batch)), ais_lambda, ipm)
         if th.is_grad_enabled():

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureC
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_ais.layout import MIN_CNN_SIDE, Layout, Leaf
+from sb3_ais.layout import CHANGES, MIN_CNN_SIDE, Layout, Leaf
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from sb3_ais.networks.scaling import Standardiser
 
@@ -88,6 +88,10 @@ class ObservationEncoder(BaseFeaturesExtractor):
             self.norm = nn.LayerNorm(width)
 
     def _numbers(self, observation: Any) -> th.Tensor:
+        if self.numeric[-1].key == CHANGES and not (isinstance(observation, dict) and CHANGES in observation):
+            raise ValueError(
+                "This encoder also reads the changes of the observation: call ais.step, or ais.read first."
+            )
         dtype = th.float32 if self.standardiser is None else th.float64
         parts = [
             as_floats(leaf, leaf.of(observation), self.normalize_images, dtype).reshape(-1, leaf.size)

@@ -16,19 +16,21 @@ from sb3_ais.networks.normaliser import Normaliser
 
 #: The version of what ``save`` writes
 FORMAT_VERSION = 2
+_OLD_OPTIONS = {"float_images": False, "read_changes": False}
 _MOVED = {"features_extractor": "ais.generator", "slow_extractor": "ais.slow_generator", "heads": "ais.heads"}
 
 
 def upgrade_policy_arguments(arguments: dict[str, Any]) -> None:
     """Complete the constructor's arguments in a file of ``AISPolicy.save``."""
-    arguments.setdefault("float_images", False)
+    for name, value in _OLD_OPTIONS.items():
+        arguments.setdefault(name, value)
 
 
 def upgrade_attributes(model: Any) -> None:
     """Bring the attributes that ``load`` has just read to the current format, before the networks are built."""
     if model._format["version"] == 1:
         old = vars(model)
-        model._policy_options = {"id_counts": old.pop("_id_counts"), "float_images": False}
+        model._policy_options = {"id_counts": old.pop("_id_counts")} | _OLD_OPTIONS
         square, sums, n_rollouts = old.pop("_return_square"), old.pop("_running_returns"), old.pop("_n_rollouts")
         model._return_scale = type(model._return_scale)(sums, float(square), float(square), n_rollouts)
 

@@ -119,7 +119,7 @@ class AISPolicy(ActorCriticPolicy):
         vars(self)["features_extractor"], self.layout = generator, ais.layout
         self.actions = generator.actions = make_actions(self.action_space, self.squash_output)
         self.share_features_extractor = bool(self._options["share_features_extractor"])
-        self.state_sizes = [generator.memory.state_dim, 0, self.actions.width]
+        self.state_sizes = [generator.memory.state_dim, 0, ais.changes.state_dim + self.actions.width]
         if self.critic_layout in ("own", "memoryless"):
             shared = self.share_features_extractor
             self.critic_encoder = generator.encoder if shared else ais.initialised(ais.make_encoder())
@@ -163,17 +163,19 @@ class AISPolicy(ActorCriticPolicy):
 
     def step(self, observation: Any, state: th.Tensor) -> tuple[Summary, th.Tensor]:
         """Take in one observation per env. Return the summary, and a state for ``ais.remember`` to complete."""
+        observation, state = self.ais.read(observation, state)
         features = self.ais.generator.encoder(observation)
         z, after = self.ais.step(observation, state, features)
         if self.critic_layout != "own":
             return Summary(z, self._without_own_memory(observation, features, z)), after
-        _, own, code = state.split_with_sizes(self.state_sizes, 1)
+        _, own, last = state.split_with_sizes(self.state_sizes, 1)
+        code = last[:, -self.actions.width :]
         critic, own = self.critic_extractor.step(self._critic_features(observation, features), code, own)
-        return Summary(z, critic), th.cat([after[:, : self.state_sizes[0]], own, code], 1)
+        return Summary(z, critic), th.cat([after[:, : self.state_sizes[0]], own, last], 1)
 
     def unroll(self, batch: Sequences) -> Summary:
         """Summarise each valid step of a batch, in the order of ``batch.steps``."""
-        observation = batch.all_rows(batch.observations)
+        observation = self.ais.read_batch(batch)
         features = self.ais.generator.encoder(observation)
         z = self.ais.unroll(batch, features)
         if self.critic_layout != "own":
@@ -312,6 +314,7 @@ class AISPolicy(ActorCriticPolicy):
 
     def extract_features(self, obs: Any, features_extractor: Any = None) -> Any:
         """Encode observations with no memory: one tensor, or the actor's and the critic's if they do not share it."""
+        obs, _ = self.ais.read(obs, self.initial_state(len(self.layout.leaves[0].of(obs))))
         features = self.ais.generator.encoder(obs)
         return features if self.share_features_extractor else (features, self.critic_encoder(obs))
 

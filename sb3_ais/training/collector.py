@@ -54,15 +54,19 @@ class Collector:
         if "action_masks" in buffer.fields and buffer.fields["action_masks"].any(2).mean() < 0.01:
             raise ValueError("The action masks rule out every action. They must be 1 or True for each that is allowed.")
         if statistics:
-            observe_inputs(
-                policy, (policy.ais.tensors(buffer.observations_at(rows)) for rows in buffer.blocks()), blind
-            )
+            observe_inputs(policy, (self._inputs(buffer, rows) for rows in buffer.blocks()), blind)
         if blind:
             self._replay(buffer)
         else:
             scorer.finish()
         policy.ais.normaliser = Normaliser.of(self.env)
         return True
+
+    def _inputs(self, buffer: Rollout, rows: np.ndarray) -> Any:
+        ais = self.model.policy.ais
+        if ais.changes.size:
+            return ais.inputs_to_observe(buffer.sequences(rows[:, None], ais.device))
+        return ais.tensors(buffer.observations_at(rows))
 
     def _make_actor(self) -> Any:
         model, randomness = self.model, self.model.randomness

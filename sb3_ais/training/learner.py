@@ -138,7 +138,7 @@ class Learner:
                 checked := [policy.ais.checked(Block.of(batch).sequences, sum(policy.state_sizes)) for batch in batches]
             ):
                 raise ValueError("There are no batches to train on.")
-            observe_inputs(policy, (batch.steps(batch.observations) for batch in checked), settle=True)
+            observe_inputs(policy, map(policy.ais.inputs_to_observe, checked), settle=True)
             policy.ais.observe(checked)
         policy.set_training_mode(True)
         if policy.ais.frozen:

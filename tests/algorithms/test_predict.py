@@ -25,7 +25,7 @@ def test_shapes(algo):
     assert action.shape == () and model.predict(np.zeros((4, 3)))[0].shape == (4,)
     h, c = model.policy.memory_state(state)
     assert h.shape == c.shape == (2, 1, 16) and (abs(h) <= abs(c)).all()
-    with pytest.raises(ValueError, match=r"shape \(1, 67\).*shape \(4, 67\)"):
+    with pytest.raises(ValueError, match=r"shape \(1, 74\).*shape \(4, 74\)"):
         model.predict(np.zeros((4, 3)), state)
     with pytest.raises(ValueError, match=r"\(2, 1, 16\), \(2, 1, 16\)"):
         model.predict(np.zeros(3), (h, c))

@@ -102,7 +102,9 @@ def test_the_update_reproduces_the_rollout(algo, options):
 )
 def test_the_critic_options_mean_what_they_do_in_recurrent_ppo(options, trains_ais, remembers):
     policy = small(AISPPO, Noise(), policy_kwargs=options).policy
-    values = policy.predict_values(th.ones(2, 3), th.randn(2, sum(policy.state_sizes)), th.zeros(2))
+    state = policy.initial_state(2)
+    state[:, : sum(policy.state_sizes[:2])].normal_()
+    values = policy.predict_values(th.ones(2, 3), state, th.zeros(2))
     assert (not th.allclose(values[0], values[1])) == remembers
     values.sum().backward()
     assert (policy.features_extractor.memory.layers[0].weight.grad is not None) == trains_ais

@@ -23,18 +23,27 @@ def _start(policy: AISPolicy, with_critic: bool) -> tuple[Networks, Node, list[N
     size = sum(leaf.size for leaf in policy.layout.leaves)
     tape = Tape(min(capacity_for(1), max(2**19 // size, LEAST_SEQUENCES)), learning=False)
     networks = Networks(policy, tape)
-    codes, tape.outputs["state"] = Node(networks.states[2].value, tape.steps), tape.inputs["state"]
+    codes, tape.outputs["state"] = (
+        Node(networks.states[2].value[:, -policy.actions.width :], tape.steps),
+        tape.inputs["state"],
+    )
     return networks, codes, *networks.summary(ops.scaled(tape, codes, tape.input("goes on", 1).value), with_critic)
 
 
 def _run(networks: Networks, arrays: Arrays, inputs: dict[Any, Any], outputs: dict[Any, np.ndarray]) -> None:
+    ais, memo = networks.policy.ais, None
+    if ais.changes.size:
+        goes_on = inputs["goes on"] if type(inputs["goes on"]) is float else inputs["goes on"].T
+        arrays, memo = ais.changes.step_arrays(arrays, inputs["state"][0, :, networks.memo], goes_on)
     for key, array in arrays.items():
         inputs["observation", key] = array[None]
     for encoder in networks.in_torch:
         with th.inference_mode():
-            inputs[encoder] = encoder(networks.policy.ais.tensors(arrays)).numpy()[None]
+            inputs[encoder] = encoder(ais.tensors(arrays)).numpy()[None]
     networks.tape.run(1, slice(0, inputs["state"].shape[1]), inputs, outputs)
     networks.require_in_space(arrays)
+    if memo is not None and "state" in outputs:
+        outputs["state"][0, :, networks.memo] = memo
 
 
 class Answerer:

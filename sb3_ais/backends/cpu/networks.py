@@ -57,7 +57,7 @@ class Networks:
         require(is_plain(policy.ais, AIS) and is_plain(policy.mlp_extractor, MlpExtractor) and not policy.use_sde)
         require(is_plain(policy.actions, DiscreteActions, MultiDiscreteActions, BoxActions))
         require(policy.ais.generator.actions is policy.actions)
-        self.policy, self.tape = policy, tape
+        self.policy, self.tape, self.memo = policy, tape, policy.ais.memo
         #: The encoders that stay in torch, each with the input of its own name
         self.in_torch: list[nn.Module] = []
         state = tape.input("state", sum(policy.state_sizes), bounds=tape.sequences)

@@ -14,6 +14,7 @@ from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.kernels.tables import find_distinct
 from sb3_ais.data.sequences import Block, each
 from sb3_ais.layout import Arrays
+from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.heads import AISHeads
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 
@@ -81,7 +82,7 @@ class Inputs(dict[Any, Any]):
         rewards = heads.reward_standardiser(self.whole.reward_targets[..., None])
         self.update(rewards=rewards.numpy(), terminated=self.whole.terminated.numpy())
 
-    def add_transitions(self, heads: AISHeads, sample: Callable[[int], Any]) -> None:
+    def add_transitions(self, ais: AIS, sample: Callable[[int], Any]) -> None:
         whole, chosen = self.whole, np.zeros(self.shape, bool)
         for some in self.columns:
             times, columns = self.valid[:, some].nonzero()
@@ -92,8 +93,9 @@ class Inputs(dict[Any, Any]):
         self["sample"] = np.flatnonzero(chosen.T)
         picked = self._time_major(self["sample"])
         self["per transition"] = self._shares(chosen).take(picked)[:, None]
-        for law in heads.laws if len(picked) else ():
-            outcomes = law.leaf.of(whole.next_observations).flatten(0, 1).index_select(0, th.from_numpy(picked))
+        following = ais.changes.after(whole)
+        for law in ais.heads.laws if len(picked) else ():
+            outcomes = law.leaf.of(following).flatten(0, 1).index_select(0, th.from_numpy(picked))
             self[law] = law.targets(outcomes).numpy()
 
 
@@ -109,7 +111,7 @@ def _prepare(loss: Loss, learner: Any, weights: dict[str, float], block: Block, 
     if "ais_reward_loss" in weights:
         inputs.add_outcomes(policy.ais.heads)
     if "ais_transition_loss" in weights:
-        inputs.add_transitions(policy.ais.heads, learner.sample)
+        inputs.add_transitions(policy.ais, learner.sample)
     for part in loss.parts:
         part.weight[0] = weights.get(part.name, 0.0) * part.factor
     return inputs
@@ -128,13 +130,10 @@ def _logs(loss: Loss, objective: PolicyGradient | None, weights: dict[str, float
 
 def steps(loss: Loss, learner: Any, weights: dict[str, float], descent: Any, block: Block) -> Iterator[Any]:
     """See the reference's ``Steps``."""
-    policy, tape, encoders, observations = (
-        learner.policy,
-        loss.tape,
-        loss.networks.in_torch,
-        block.sequences.observations,
-    )
-    arrays = policy.layout.split(each(th.Tensor.numpy, observations))
+    policy, tape, encoders = learner.policy, loss.tape, loss.networks.in_torch
+    shape = block.sequences.rewards.shape
+    observations = each(lambda part: part.unflatten(0, shape), policy.ais.read_batch(block.sequences))
+    arrays = policy.ais.changes.layout.split(each(th.Tensor.numpy, observations))
     inputs = _prepare(loss, learner, weights, block, arrays)
     inputs |= {encoder: np.empty((*inputs.shape, tape.inputs[encoder].width), np.float32) for encoder in encoders}
     slopes = {encoder: np.empty_like(inputs[encoder]) for encoder in encoders if encoder in tape.outputs}
