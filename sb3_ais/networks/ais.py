@@ -59,11 +59,11 @@ class AIS(nn.Module):
 
     :param observation_space: The observation space. As in SB3, images of bytes are taken with their channels first.
     :param action_space: The action space
-    :param memory: ``"lstm"``, ``"gru"``, ``"mingru"``, ``"legendre"`` or a subclass of ``Memory``
+    :param memory: ``"lstm"``, ``"gru"``, ``"mingru"``, ``"legendre"``, ``"lookup"`` or a subclass of ``Memory``
     :param lstm_hidden_size: Width of the memory
     :param n_lstm_layers: Its number of layers
     :param lstm_kwargs: Its other options: ``horizon``; ``dropout`` and ``bias`` for the gated ones; ``channels`` and
-        ``order`` for the Legendre memory
+        ``order`` for the Legendre memory; ``keys`` for the lookup memory
     :param normalize_memory: See ``AISFeaturesExtractor``
     :param action_gain: Likewise
     :param read_changes: Whether the default encoder also reads, and the heads predict, how much each number of the

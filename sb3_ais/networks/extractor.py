@@ -12,10 +12,17 @@ from torch.nn import functional as F
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.legendre import LegendreMemory
+from sb3_ais.networks.lookup import LookupMemory
 from sb3_ais.networks.memory import GRUMemory, LSTMMemory, Memory, MinGRUMemory, erase
 from sb3_ais.networks.migration import upgrade_weights
 
-MEMORIES: dict[str, Any] = {"lstm": LSTMMemory, "gru": GRUMemory, "mingru": MinGRUMemory, "legendre": LegendreMemory}
+MEMORIES: dict[str, Any] = {
+    "lstm": LSTMMemory,
+    "gru": GRUMemory,
+    "mingru": MinGRUMemory,
+    "legendre": LegendreMemory,
+    "lookup": LookupMemory,
+}
 #: A one-hot action is one input beside a hundred features. At their size the memory would hardly learn to use it.
 ACTION_GAIN = 5.0
 #: Added to the variance of the memory's output before that is normalised
@@ -59,7 +66,7 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
     :param action_space: The action space
     :param encoder: Any SB3 features extractor; by default an ``ObservationEncoder``
     :param hidden_size: Width of the memory
-    :param memory: ``"lstm"``, ``"gru"``, ``"mingru"``, ``"legendre"`` or a subclass of ``Memory``
+    :param memory: ``"lstm"``, ``"gru"``, ``"mingru"``, ``"legendre"``, ``"lookup"`` or a subclass of ``Memory``
     :param memory_kwargs: Options of the memory
     :param normalize_images: Whether to divide images by 255
     :param normalize_memory: Whether the memory's output enters z with mean 0 and variance 1. Otherwise it starts ten

@@ -36,10 +36,15 @@ def with_gradients(run, module, inputs, state, starts):
 @pytest.mark.parametrize("options", [{}, {"n_layers": 2}, {"bias": False}])
 @pytest.mark.parametrize("rate", [0.0, 0.1, 1.0])
 def test_a_sequence_equals_single_steps(kind, options, rate):
-    module = make_memory(kind, 5, 20, {} if kind == "legendre" else options)
-    inputs, state = th.randn(70, 3, 5, requires_grad=True), th.randn(3, module.state_dim, requires_grad=True)
-    starts = th.rand(70, 3) < rate
+    module = make_memory(kind, 5, 20, {} if kind in ("legendre", "lookup") else options)
+    inputs, state = (
+        th.randn(140 if kind == "lookup" else 70, 3, 5, requires_grad=True),
+        th.randn(3, module.state_dim, requires_grad=True),
+    )
+    starts = th.rand(len(inputs), 3) < rate
     starts[:, 0] = False
+    if kind == "lookup":  # Its clock magnifies the rounding of a time that is not whole
+        module, inputs, state = module.double(), inputs.double(), state.double()
     whole = with_gradients(module, module, inputs, state, starts)
     single = with_gradients(lambda *args: step_by_step(module, *args), module, inputs, state, starts)
     th.testing.assert_close(whole, single, rtol=1e-3, atol=5e-4)
