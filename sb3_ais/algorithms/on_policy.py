@@ -319,9 +319,11 @@ class AISAlgorithm(OnPolicyAlgorithm):
 
     def set_parameters(self, load_path_or_dict: Any, *args: Any, **kwargs: Any) -> None:
         """As in SB3. A file also brings the statistics of its ``VecNormalize``."""
+        is_path = isinstance(load_path_or_dict, str | os.PathLike)
+        normaliser = storage.prepare_for_file(self, load_path_or_dict) if is_path else None
         super().set_parameters(load_path_or_dict, *args, **kwargs)
-        if isinstance(load_path_or_dict, str | os.PathLike):
-            self.policy.ais.normaliser = storage.saved_normaliser(load_path_or_dict)
+        if normaliser is not None:
+            self.policy.ais.normaliser = normaliser
 
     @classmethod
     def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]

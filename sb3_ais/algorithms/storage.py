@@ -16,7 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
 
 from sb3_ais.algorithms import settings
-from sb3_ais.networks.migration import FORMAT_VERSION, upgrade_attributes
+from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, fits_format_1, upgrade_attributes
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
 
@@ -70,9 +70,12 @@ def _add_parameters(model: Any, saved: dict[str, Any], parameters: dict[str, Any
     model.set_parameters(parameters, *args, **kwargs)
 
 
-def saved_normaliser(path: Any) -> Normaliser:
-    """The statistics that ``save`` put into a file."""
+def prepare_for_file(model: Any, path: Any) -> Normaliser:
+    """Give a model the networks that a file's weights need. Return the statistics that ``save`` put there."""
     data: Any = load_from_zip_file(_split(path)[0])[0]
+    if data.get("_format", {}).get("version") == 1 and not fits_format_1(model.policy):
+        model._policy_options, model._last_state = model._policy_options | OLD_OPTIONS, None
+        model._setup_model()
     return data.get("_policy_options", {}).get("normaliser") or Normaliser()
 
 

@@ -76,8 +76,8 @@ class AIS(nn.Module):
     :param features_extractor_kwargs: Its arguments
     :param normalize_images: Whether to divide images by 255
     :param ortho_init: Whether the generator's linear layers start orthogonal
+    :param plain_images: Take images just as SB3 does: a CNN for bytes alone, with no padding and no normalising
     :param id_counts: See ``Layout``; set by an agent
-    :param float_images: Likewise
     :param normaliser: What a ``VecNormalize`` did to the observations in training; likewise
     """
 
@@ -100,8 +100,8 @@ class AIS(nn.Module):
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
         ortho_init: bool = True,
+        plain_images: bool = False,
         id_counts: dict[Key, np.ndarray] | None = None,
-        float_images: bool = True,
         normaliser: Normaliser | None = None,
     ):
         if id_counts is None:  # An agent's spaces have been through SB3 already
@@ -114,7 +114,7 @@ class AIS(nn.Module):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         self.observation_space, self.action_space, self._options = observation_space, action_space, options
         self.normaliser = normaliser or Normaliser()
-        self.layout = Layout(observation_space, id_counts, not normalize_images, float_images)
+        self.layout = Layout(observation_space, id_counts, not normalize_images, not plain_images)
         self.changes = Changes(self.layout, read_changes and features_extractor_class is ObservationEncoder)
         predicted = self.changes.layout
         self.generator = self.make_generator(self.make_encoder())
@@ -154,6 +154,7 @@ class AIS(nn.Module):
         space, options = self.observation_space, self._options
         cls, kwargs = options["features_extractor_class"], options["features_extractor_kwargs"] or {}
         if issubclass(cls, ObservationEncoder):
+            kwargs = ({"plain_images": True} if options["plain_images"] else {}) | kwargs
             return cls(space, layout=self.changes.layout, normalize_images=options["normalize_images"], **kwargs)
         return Preprocessed(cls(space, **kwargs), space, options["normalize_images"])
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
@@ -16,11 +17,19 @@ from sb3_ais.networks.scaling import Standardiser
 
 #: Pixels of a batch from which the statistics of an image's channels are taken
 SAMPLED_PIXELS = 16_384
+#: Added to the variance of a CNN's output before that is normalised
+EPSILON = 1e-5
 
 
 def as_floats(leaf: Leaf, values: th.Tensor, scale_images: bool = True, dtype: th.dtype = th.float32) -> th.Tensor:
     """Convert a ``Box`` array as SB3 does: bytes of an image go to [0, 1]."""
     return values.to(dtype) / 255.0 if leaf.holds_bytes and scale_images else values.to(dtype)
+
+
+def margins(leaf: Leaf) -> tuple[int, ...]:
+    """The pixels to add left, right, above and below. ``NatureCNN`` never reads what is past a side of 8 n + 4."""
+    missing = [(4 - side) % 8 for side in leaf.image_shape[:0:-1]]
+    return tuple(part for pixels in missing for part in (pixels // 2, pixels - pixels // 2))
 
 
 class ImageCNN(NatureCNN):
@@ -34,8 +43,9 @@ class ObservationEncoder(BaseFeaturesExtractor):
     """
     The default encoder, chosen from the space alone.
 
-    Images go through SB3's ``NatureCNN``. Everything else goes through one layer with LayerNorm and ReLU: categories
-    as one-hot codes, and numbers standardised by running statistics. So is each channel of an image that is not bytes.
+    Images go through SB3's ``NatureCNN``, padded so that it reads them whole, and its output is normalised. Everything
+    else goes through one layer with LayerNorm and ReLU: categories as one-hot codes, and numbers standardised by
+    running statistics. So is each channel of an image that is not bytes.
 
     :param observation_space: The space
     :param features_dim: Width of that layer (128), or the CNN's output if the space is a single image (512)
@@ -44,6 +54,7 @@ class ObservationEncoder(BaseFeaturesExtractor):
     :param layout: The space's layout, if it differs from the one that the space implies
     :param normalize_images: Whether to divide images by 255
     :param normalized_image: As in SB3, images that are not bytes are already scaled
+    :param plain_images: Neither pad images nor normalise what the CNN makes of them
     """
 
     def __init__(
@@ -55,6 +66,7 @@ class ObservationEncoder(BaseFeaturesExtractor):
         layout: Layout | None = None,
         normalize_images: bool = True,
         normalized_image: bool = False,
+        plain_images: bool = False,
     ):
         leaves = (layout or Layout(observation_space)).leaves
         images = [leaf for leaf in leaves if leaf.kind == "image" and min(leaf.image_shape[1:]) >= MIN_CNN_SIDE]
@@ -67,10 +79,12 @@ class ObservationEncoder(BaseFeaturesExtractor):
         width = (features_dim or 128) if categorical or numeric else 0
         super().__init__(observation_space, width + cnn_output_dim * len(images))
         self.images, self.categorical, self.numeric = images, categorical, numeric
-        self.normalize_images = normalize_images
-        self.cnns = nn.ModuleList(
-            ImageCNN(spaces.Box(0, 1, leaf.image_shape), cnn_output_dim, normalized_image=True) for leaf in images
-        )
+        self.normalize_images, self.plain_images = normalize_images, plain_images
+        self.margins = [(0, 0, 0, 0) if plain_images else margins(leaf) for leaf in images]
+        self.cnns = nn.ModuleList()
+        for leaf, (left, right, above, below) in zip(images, self.margins, strict=True):
+            space = spaces.Box(0, 1, tuple(np.add(leaf.image_shape, (0, above + below, left + right)).tolist()))
+            self.cnns.append(ImageCNN(space, cnn_output_dim, normalized_image=True))
         unscaled = standardise and normalize_images and not normalized_image
         self.channels = nn.ModuleList(
             Standardiser(leaf.image_shape[0]) if unscaled and not leaf.holds_bytes else nn.Identity() for leaf in images
@@ -110,6 +124,15 @@ class ObservationEncoder(BaseFeaturesExtractor):
                 sample = (th.arange(SAMPLED_PIXELS, dtype=th.float64) * (5**0.5 - 1) / 2).frac() * len(pixels)
                 channels.update(pixels[sample.long()])
 
+    def _see(self, index: int, images: th.Tensor) -> th.Tensor:
+        leaf, cnn, channels = self.images[index], self.cnns[index], self.channels[index]
+        if isinstance(channels, Standardiser):
+            images = channels(images.movedim(1, 3)).movedim(3, 1)
+        if not isinstance(cnn, ImageCNN):  # The user has put another network in its place
+            return cnn(as_floats(leaf, images, self.normalize_images))
+        padded = F.pad(images, self.margins[index]) if any(self.margins[index]) else images
+        return cnn(padded, 255.0 if leaf.holds_bytes and self.normalize_images else 1.0)
+
     def forward(self, observation: Any) -> th.Tensor:
         parts = []
         if self.numeric or self.categorical:
@@ -121,15 +144,10 @@ class ObservationEncoder(BaseFeaturesExtractor):
                 for leaf, table in zip(self.categorical, self.tables, strict=True):
                     total = table(leaf.of(observation)) + total
             parts.append(self.norm(total).relu_())
-        if self.images:
-            for leaf, cnn, channels in zip(self.images, self.cnns, self.channels, strict=True):
-                images = leaf.channels_first(leaf.of(observation))
-                if isinstance(channels, Standardiser):
-                    parts.append(cnn(channels(images.movedim(1, 3)).movedim(3, 1)))
-                elif isinstance(cnn, ImageCNN):
-                    parts.append(cnn(images, 255.0 if leaf.holds_bytes and self.normalize_images else 1.0))
-                else:  # The user has put another network in its place
-                    parts.append(cnn(as_floats(leaf, images, self.normalize_images)))
+        for index, leaf in enumerate(self.images):
+            features = self._see(index, leaf.channels_first(leaf.of(observation)))
+            # On a dark image they would start far fainter than the memory and the previous action.
+            parts.append(features if self.plain_images else F.layer_norm(features, features.shape[1:], eps=EPSILON))
         return parts[0] if len(parts) == 1 else th.cat(parts, 1)
 
 

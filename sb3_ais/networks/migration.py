@@ -2,8 +2,9 @@
 Opening what older releases saved. Everything that knows an old format is here.
 
 Format 2 differs from 1 in that the AIS is one module and predicts termination, the statistics pass over wild values,
-``Box`` actions are learnt in units of their range, images of any dtype go through a CNN, and the reward head ignores a
-``VecNormalize``. A migrated agent keeps the units and the networks that it was trained with.
+``Box`` actions are learnt in units of their range, images of any dtype go whole through a CNN whose output is
+normalised, the changes of numbers are read, and the reward head ignores a ``VecNormalize``. A migrated agent
+ keeps the units and the networks that it was trained with.
 """
 
 from typing import Any
@@ -16,13 +17,14 @@ from sb3_ais.networks.normaliser import Normaliser
 
 #: The version of what ``save`` writes
 FORMAT_VERSION = 2
-_OLD_OPTIONS = {"float_images": False, "read_changes": False}
+#: The ``policy_kwargs`` that give the networks of format 1
+OLD_OPTIONS = {"plain_images": True, "read_changes": False}
 _MOVED = {"features_extractor": "ais.generator", "slow_extractor": "ais.slow_generator", "heads": "ais.heads"}
 
 
 def upgrade_policy_arguments(arguments: dict[str, Any]) -> None:
     """Complete the constructor's arguments in a file of ``AISPolicy.save``."""
-    for name, value in _OLD_OPTIONS.items():
+    for name, value in OLD_OPTIONS.items():
         arguments.setdefault(name, value)
 
 
@@ -30,7 +32,7 @@ def upgrade_attributes(model: Any) -> None:
     """Bring the attributes that ``load`` has just read to the current format, before the networks are built."""
     if model._format["version"] == 1:
         old = vars(model)
-        model._policy_options = {"id_counts": old.pop("_id_counts")} | _OLD_OPTIONS
+        model._policy_options = {"id_counts": old.pop("_id_counts")} | OLD_OPTIONS
         square, sums, n_rollouts = old.pop("_return_square"), old.pop("_running_returns"), old.pop("_n_rollouts")
         model._return_scale = type(model._return_scale)(sums, float(square), float(square), n_rollouts)
 
@@ -57,9 +59,18 @@ def upgrade_model(model: Any) -> None:
     model._format = model._format | {"version": 2}
 
 
+def fits_format_1(policy: Any) -> bool:
+    """Whether a policy's networks would make of such weights what the old ones did."""
+    ais = policy.ais
+    has_images = any(leaf.kind == "image" for leaf in ais.layout.leaves)
+    return not ais.changes.size and (ais.options["plain_images"] or not has_images)
+
+
 def upgrade_weights(module: nn.Module, weights: dict[str, th.Tensor], prefix: str, *_: Any) -> None:
     """Bring a state dict to the current format, as a hook before ``module`` loads it."""
     if f"{prefix}heads.reward.0.weight" in weights:
+        if not fits_format_1(module):
+            raise ValueError(f"These weights are of format 1: build the agent with policy_kwargs={OLD_OPTIONS}.")
         for key in [key for key in weights if key.startswith(prefix)]:
             first, dot, rest = key.removeprefix(prefix).partition(".")
             weights[f"{prefix}{_MOVED.get(first, first)}{dot}{rest}"] = weights.pop(key)

@@ -65,7 +65,7 @@ def off_the_kinks(network):
 @pytest.mark.parametrize("space", SPACES, ids=lambda space: f"{space.shape}")
 def test_the_cnn_equals_the_plain_one(space, size):
     th.manual_seed(0)
-    plain, fast = twins(off_the_kinks(ObservationEncoder(space, 24)))
+    plain, fast = twins(off_the_kinks(ObservationEncoder(space, 24, plain_images=True)))
     assert fast.state_dict().keys() == plain.state_dict().keys()
     assert type(fast(batch(space, size)).grad_fn).__name__ == "_CNNBackward"
     assert_alike(plain, fast, batch(space, size))
@@ -106,7 +106,7 @@ def test_a_changed_cnn_runs_as_it_is_written(change):
 
 
 def test_another_network_in_place_of_the_cnn_gets_scaled_floats():
-    encoder, images = ObservationEncoder(GREY), batch(GREY, 4)
+    encoder, images = ObservationEncoder(GREY, plain_images=True), batch(GREY, 4)
     encoder.cnns[0] = nn.Flatten()
     assert th.equal(encoder(images), images.flatten(1) / 255)
 

@@ -231,3 +231,14 @@ def test_a_memory_of_ones_own_trains_and_survives_every_kind_of_file(algo, tmp_p
         small(algo, Noise(), policy_kwargs={"memory": Trace, "lstm_kwargs": {"rate": 1}})
     with pytest.raises(ValueError, match="of its output_dim and state_dim"):
         small(algo, Noise(), policy_kwargs={"memory": Trace, "lstm_kwargs": {"label": "wrong"}})
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 40), (3, 37, 50), (1, 44, 44)])
+def test_the_cnn_reads_every_pixel_and_a_dark_image_is_not_faint(shape):
+    encoder = AIS(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2)).generator.encoder
+    images = (255 * th.rand(8, *shape)).requires_grad_()
+    encoder(images)[:, :50].sum().backward()
+    assert images.grad.abs().sum(0).all()
+    dark = th.zeros(1, *shape, dtype=th.uint8)
+    dark[..., -3:, -3:] = 255
+    assert encoder(dark).std() > 0.5

@@ -35,12 +35,14 @@ CASES = {
 }
 
 
-def default_networks():
+def default_networks(options=None):
     """A saved model holds only the options that its user gave, so the others must go on meaning the same."""
     shapes = {}
     envs = {"vector": Noise(), "image": Noise(spaces.Box(0, 255, (3, 40, 40), np.uint8))}
     for kind, memory in [("vector", None), ("image", None), ("vector", "gru"), ("vector", "legendre")]:
-        policy = AISPPO("MlpLstmPolicy", envs[kind], policy_kwargs=memory and {"memory": memory}).policy
+        policy = AISPPO(
+            "MlpLstmPolicy", envs[kind], policy_kwargs=(options or {}) | ({"memory": memory} if memory else {})
+        ).policy
         shapes[f"{kind} {memory}"] = " ".join(f"{k}:{list(v.shape)}" for k, v in policy.named_parameters())
     return shapes
 

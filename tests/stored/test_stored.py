@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_ais import AISPPO, Agent
 from sb3_ais.analysis import inspect
 from sb3_ais.benchmark.results import load_results
-from sb3_ais.networks.migration import FORMAT_VERSION
+from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS
 from sb3_ais.networks.policies import AISPolicy
 from tests.stored.make import CASES, default_networks, play
 from tests.toys import Cue, vec, weights
@@ -72,7 +72,7 @@ def test_a_model_stored_under_vec_normalize_plays_the_raw_env(folder):
 
 def test_a_model_saved_with_default_options_still_fits(folder):
     stored = json.loads((folder / "default_networks.json").read_text())
-    for name, shapes in default_networks().items():
+    for name, shapes in default_networks(OLD_OPTIONS if folder.name == "format_1" else None).items():
         # Format 1 listed buffers too, and had no head for termination.
         expected = re.findall(r"\S+?((?:\w+\.)?(?:weight|bias|table)\w*:\[.*?\])", stored[name])
         found = re.findall(r"\S+?((?:\w+\.)?(?:weight|bias|table)\w*:\[.*?\])", shapes)

@@ -1,5 +1,6 @@
 """Stacks of layers, and the default encoder, on a tape."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sb3_ais.backends.cpu.layers import is_plain
 from sb3_ais.backends.cpu.tape import Node, Tape, Weight, repeated, require
 from sb3_ais.backends.kernels import convolution, rows
 from sb3_ais.layout import Leaf
-from sb3_ais.networks.encoders import ImageCNN, ObservationEncoder
+from sb3_ais.networks.encoders import EPSILON, ImageCNN, ObservationEncoder
 from sb3_ais.networks.one_hot import OneHotLinear
 from sb3_ais.networks.scaling import Standardiser
 
@@ -77,9 +78,17 @@ def _with_channels_last(tape: Tape, weight: np.ndarray) -> np.ndarray:
     return copy.reshape(len(copy), -1)
 
 
-def _image(tape: Tape, leaf: Leaf, cnn: Any, factor: float) -> Node:
-    node = ops.scaled(tape, tape.input(("observation", leaf.key), leaf.size), repeated(factor))
-    places = 4 * np.arange(leaf.size).reshape(leaf.shape).transpose(1, 2, 0)
+def _padded(leaf: Leaf, margins: tuple[int, ...]) -> tuple[int, ...]:
+    channels, height, width = leaf.image_shape
+    return channels, height + sum(margins[2:]), width + sum(margins[:2])
+
+
+def _image(tape: Tape, leaf: Leaf, cnn: Any, factor: float, margins: tuple[int, ...]) -> Node:
+    shape, (left, _, above, _), (_, height, width) = _padded(leaf, margins), margins, leaf.shape
+    node, pixels = Node(tape.matrix(math.prod(shape)), tape.steps), np.arange(math.prod(shape)).reshape(shape)
+    given, lines = tape.input(("observation", leaf.key), leaf.size), pixels[:, above : above + height, left].flatten()
+    tape.call(convolution.frame, node, given.value, np.array([factor], np.float32), lines, width, node.value)
+    places = 4 * pixels.transpose(1, 2, 0)
     for index, layer in enumerate(cnn.cnn[:6:2]):
         weight, (side, _), (step, _) = tape.array_of(layer.weight), layer.kernel_size, layer.stride
         require(weight.shape[1:] == (places.shape[2], side, side) and layer.bias.shape == weight.shape[:1])
@@ -102,8 +111,11 @@ def _image(tape: Tape, leaf: Leaf, cnn: Any, factor: float) -> Node:
 def _has_kernels(tape: Tape, encoder: Any) -> bool:
     if not is_plain(encoder, ObservationEncoder) or (tape.learning and encoder.images):
         return False
-    for leaf, cnn, channels in zip(encoder.images, encoder.cnns, encoder.channels, strict=True):
-        stock = is_plain(cnn, ImageCNN) and is_plain(channels, nn.Identity) and stock_parameters(cnn, leaf.shape)
+    for leaf, cnn, channels, margins in zip(
+        encoder.images, encoder.cnns, encoder.channels, encoder.margins, strict=True
+    ):
+        plain = is_plain(cnn, ImageCNN) and is_plain(channels, nn.Identity)
+        stock = plain and stock_parameters(cnn, _padded(leaf, margins))
         if not stock or leaf.channels_last or max(part[0].numel() for part in stock[:3]) > convolution.MAX_WINDOW:
             return False
     return not (encoder.numeric or encoder.categorical) or (
@@ -120,6 +132,7 @@ def encode(tape: Tape, encoder: Any) -> list[Node] | None:
     if not _has_kernels(tape, encoder):
         return None
     parts = [_numbers_and_ids(tape, encoder)] if encoder.numeric or encoder.categorical else []
-    for leaf, cnn in zip(encoder.images, encoder.cnns, strict=True):
-        parts.append(_image(tape, leaf, cnn, 1 / 255 if leaf.holds_bytes and encoder.normalize_images else 1))
+    for leaf, cnn, margins in zip(encoder.images, encoder.cnns, encoder.margins, strict=True):
+        features = _image(tape, leaf, cnn, 1 / 255 if leaf.holds_bytes and encoder.normalize_images else 1, margins)
+        parts.append(features if encoder.plain_images else ops.normalise(tape, features, EPSILON))
     return parts

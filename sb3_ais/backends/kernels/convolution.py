@@ -8,6 +8,17 @@ MAX_WINDOW = 1024
 
 
 @Kernel
+def frame(first: int, last: int, images: Matrix, factor: Vector, lines: Vector, width: int, out: Matrix) -> None:
+    """Scale each line of an image, and write it from its place in ``lines`` on."""
+    for row in range(first, last):
+        source, target, gain = images[row], out[row], factor[0]
+        for line in range(images.width // width):
+            start = lines[line]
+            for column in range(width):
+                target[start + column] = gain * source[line * width + column]
+
+
+@Kernel
 def convolve(
     first: int, last: int, images: Matrix, corners: Vector, n_windows: int, runs: Vector, n_runs: int, run: int,
     panels: Matrix, bias: Matrix, out: Matrix,
