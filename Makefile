@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Not yet 3.15, for which onnxruntime has no build
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo docs test
@@ -15,7 +16,7 @@ test: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-.venv/.installed: setup.cfg constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/.installed: setup.cfg constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@

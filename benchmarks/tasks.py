@@ -30,6 +30,7 @@ TUNING = [
     "bench/ReacherDelayed-v0",
     "bench/DoublePendulumPositions-v0",
     "bench/LunarLanderDropped-v0",
+    "bench/PusherPositions-v0",
 ]
 #: On these the steps to a fixed return are compared with and without the AIS loss.
 MEMORY_BOUND = [
@@ -61,4 +62,5 @@ gym.register("bench/Queues-v0", "benchmarks.operations:Queues", max_episode_step
 _register("AcrobotDropped", "Acrobot-v1", DropFrames, 0.5)
 _register("ReacherDelayed", "Reacher-v5", DelayFrames, 2)
 _register("DoublePendulumPositions", "InvertedDoublePendulum-v5", HideEntries, range(5, 9))
+_register("PusherPositions", "Pusher-v5", HideEntries, range(7, 14))
 _register("LunarLanderDropped", "LunarLanderContinuous-v3", DropFrames, 0.3)

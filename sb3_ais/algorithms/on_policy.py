@@ -203,6 +203,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         if self.env is None:
             raise ValueError("The model has no env to learn from: pass one to load(), or call set_env().")
         check_overrides(self.policy)
+        storage.require_schedules(self)
         if self.policy.ais.normaliser.stages:
             self.policy.ais.normaliser.require_like(self.env, exactly=self.freeze_ais)
         steps, name = int(settings.number("total_timesteps", total_timesteps)), tb_log_name or type(self).__name__

@@ -3,8 +3,12 @@
 import copy
 import inspect
 import io
+import json
 import os
-from collections.abc import Callable, Iterable
+import re
+import sys
+from base64 import b64decode
+from collections.abc import Callable, Container, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -20,6 +24,9 @@ from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, fits_format_
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
 
+_SCHEDULES = (
+    "learning_rate", "lr_schedule", "critic_learning_rate", "ais_learning_rate", "clip_range", "clip_range_vf",
+)  # fmt: skip
 _STATE_DICTS = {"policy.pth": "policy", "policy.optimizer.pth": "policy.optimizer"}
 
 
@@ -37,8 +44,46 @@ def save(model: Any, path: Any, exclude: Iterable[str] | None, include: Iterable
         BaseAlgorithm.save(snapshot, file, exclude, include)  # type: ignore[arg-type]
 
 
-def _split(path: Any) -> tuple[Any, dict[str, bytes]]:
-    """A saved model without the state dicts of its policy and optimiser, and those as torch wrote them."""
+class LostSchedule:
+    """Stands for one that another Python compiled. The agent acts without it, but cannot learn."""
+
+    def __call__(self, _: float) -> float:
+        return 0.0
+
+
+def require_schedules(model: Any) -> None:
+    """Refuse to learn with a ``LostSchedule``."""
+    for name in _SCHEDULES:
+        schedule = getattr(model, name, None)
+        if isinstance(getattr(schedule, "value_schedule", schedule), LostSchedule):
+            name = name.replace("lr_schedule", "learning_rate")
+            raise ValueError(
+                f"The saved {name} was a function of another version of Python, which this one cannot run. Give it "
+                f"again: load(path, {name}=...)."
+            )
+
+
+def _stand_ins(archive: ZipFile, given: Container[str]) -> dict[str, Any]:
+    """What to load in place of pickled bytecode of another Python, a call of which would crash the interpreter."""
+    if not {"system_info.txt", "data"} <= set(archive.namelist()):
+        return {}
+    version = re.search(r"Python: (\d+\.\d+)", archive.read("system_info.txt").decode())
+    if not version or version[1] == "{}.{}".format(*sys.version_info):
+        return {}
+    stand_ins = {}
+    for name, entry in json.loads(archive.read("data")).items():
+        if name not in given and isinstance(entry, dict) and b"CodeType" in b64decode(entry.get(":serialized:", "")):
+            if name not in _SCHEDULES:
+                raise ValueError(
+                    f"The saved {name} holds a function or class of a script, as Python {version[1]} compiled it. "
+                    f"Give it again: load(path, custom_objects={{{name!r}: ...}})."
+                )
+            stand_ins[name] = LostSchedule()
+    return stand_ins
+
+
+def _split(path: Any, given: Container[str]) -> tuple[Any, dict[str, bytes], dict[str, Any]]:
+    """A saved model without the state dicts of its policy and optimiser, those as torch wrote them, and stand-ins."""
     file, rest, state_dicts = open_path(path, "r", suffix="zip"), io.BytesIO(), {}
     with nullcontext() if file is path else file, suppress(BadZipFile):
         with ZipFile(file) as archive, ZipFile(rest, "w") as others:
@@ -47,8 +92,9 @@ def _split(path: Any) -> tuple[Any, dict[str, bytes]]:
                     state_dicts[_STATE_DICTS[name]] = archive.read(name)
                 else:
                     others.writestr(name, archive.read(name))
-        return rest, state_dicts
-    return path, {}  # For SB3 to refuse
+            stand_ins = _stand_ins(archive, given)
+        return rest, state_dicts, stand_ins
+    return path, {}, {}  # For SB3 to refuse
 
 
 def load(sb3_load: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,10 +103,14 @@ def load(sb3_load: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> 
 
     Torch would seek to and fro inside the archive, where each step back reads the member again from its start.
     """
-    rest, state_dicts = _split(path)
+    call = inspect.signature(sb3_load).bind(path, *args, **kwargs)
+    given = call.arguments.get("custom_objects") or {}
+    call.arguments["path"], state_dicts, stand_ins = _split(path, given)
+    call.arguments["custom_objects"] = stand_ins | given
+    call.apply_defaults()
     parameters = {name: th.load(io.BytesIO(raw), "cpu", weights_only=True) for name, raw in state_dicts.items()}
     del state_dicts
-    return sb3_load(rest, *args, **kwargs, _saved_parameters=parameters)
+    return sb3_load(*call.args, **call.kwargs, _saved_parameters=parameters)
 
 
 def _add_parameters(model: Any, saved: dict[str, Any], parameters: dict[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -72,7 +122,7 @@ def _add_parameters(model: Any, saved: dict[str, Any], parameters: dict[str, Any
 
 def prepare_for_file(model: Any, path: Any) -> Normaliser:
     """Give a model the networks that a file's weights need. Return the statistics that ``save`` put there."""
-    data: Any = load_from_zip_file(_split(path)[0])[0]
+    data: Any = load_from_zip_file(_split(path, ("policy_class", "policy_kwargs"))[0])[0]
     if data.get("_format", {}).get("version") == 1 and not fits_format_1(model.policy):
         model._policy_options, model._last_state = model._policy_options | OLD_OPTIONS, None
         model._setup_model()
