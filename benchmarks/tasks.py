@@ -2,8 +2,10 @@
 The tasks on which the defaults are tuned, and those of their test. Importing this registers the `bench/` ids.
 
 No tuning task is a relative of a test task: none has legs, a grid of cells, arms of a bandit, stock or queues.
-MuJoCo and Box2D come with `pip install "gymnasium[mujoco,box2d]"`.
+MuJoCo and Box2D come with `pip install swig`, and then `pip install "gymnasium[mujoco,box2d]"`.
 """
+
+from typing import NamedTuple
 
 import gymnasium as gym
 
@@ -19,30 +21,46 @@ TEST = [
     "bench/Inventory-v0",
     "bench/Queues-v0",
 ]
-TUNING = [
-    "CartPoleNoVel-v1",
-    "bench/AcrobotDropped-v0",
-    "LunarLanderNoVel-v3",
-    "sb3_ais/Tiger-v0",
-    "popgym-RepeatPreviousEasy-v0",
-    "popgym-CountRecallEasy-v0",
-    "PendulumNoVel-v1",
-    "bench/ReacherDelayed-v0",
-    "bench/DoublePendulumPositions-v0",
-    "bench/LunarLanderDropped-v0",
-    "bench/PusherPositions-v0",
-]
-#: On these the steps to a fixed return are compared with and without the AIS loss.
-MEMORY_BOUND = [
-    "bench/HopperPositions-v0",
-    "popgym-MineSweeperEasy-v0",
-    "popgym-MultiarmedBanditEasy-v0",
-    "bench/Queues-v0",
-    "popgym-RepeatPreviousEasy-v0",
-    "popgym-RepeatFirstEasy-v0",
-    "popgym-CountRecallEasy-v0",
-    "popgym-PositionOnlyPendulumEasy-v0",
-]
+
+
+class Task(NamedTuple):
+    """A tuning task: the steps of a run, and the returns of a poor and of a good agent."""
+
+    id: str
+    steps: int
+    random: float
+    good: float
+    logarithmic: bool = False
+
+
+TUNING = {
+    "discrete": [
+        Task("CartPoleNoVel-v1", 20_000, 22, 500),
+        Task("bench/AcrobotDropped-v0", 25_000, -500, -90),
+        Task("LunarLanderNoVel-v3", 40_000, -190, 150),
+        Task("sb3_ais/Tiger-v0", 30_000, -600, 325),
+        Task("popgym-RepeatPreviousEasy-v0", 20_000, -0.5, 1),
+        Task("popgym-CountRecallEasy-v0", 50_000, -0.93, -0.5),
+    ],
+    "box": [
+        Task("PendulumNoVel-v1", 35_000, -1200, -170),
+        Task("bench/ReacherDelayed-v0", 30_000, -20, -5),
+        Task("bench/DoublePendulumPositions-v0", 20_000, 50, 9000, logarithmic=True),
+        Task("bench/LunarLanderDropped-v0", 50_000, -250, 150),
+        Task("bench/PusherPositions-v0", 40_000, -70, -30),
+    ],
+}
+#: The steps to these returns are compared with and without the AIS loss.
+MEMORY_BOUND = {
+    "bench/HopperPositions-v0": 500,
+    "popgym-MineSweeperEasy-v0": 0.0,
+    "popgym-MultiarmedBanditEasy-v0": 0.2,
+    "bench/Queues-v0": -2500,
+    "popgym-RepeatPreviousEasy-v0": 0.8,
+    "popgym-RepeatFirstEasy-v0": 0.8,
+    "popgym-CountRecallEasy-v0": -0.5,
+    "popgym-PositionOnlyPendulumEasy-v0": 0.7,
+}
 
 
 def _register(name, base, wrapper, argument):

@@ -35,7 +35,7 @@ class AISActorCritic(AISAlgorithm):
     """
 
     algorithm_name = "AISActorCritic"
-    auto_batches = (128, 1)
+    auto_batches = (128, 1, 1, 256)
     action_values = True
     monte_carlo: bool
     stop_gradient: bool
@@ -98,7 +98,7 @@ class AISActorCritic(AISAlgorithm):
 
     def _rates(self) -> list[float]:
         schedules = [self.lr_schedule, *(settings.schedule(name, getattr(self, name)) for name in RATES[1:])]
-        return [schedule(self._current_progress_remaining) for schedule in schedules]
+        return [settings.rate(self, schedule) for schedule in schedules]
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -57,8 +57,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
     )
     #: The name under which files are saved, which users' subclasses inherit
     algorithm_name: ClassVar[str]
-    #: Transitions and minibatches per rollout that ``"auto"`` aims at
-    auto_batches: ClassVar[tuple[int, int]]
+    #: Transitions and minibatches per rollout that ``"auto"`` aims at, and the least and most size of a minibatch
+    auto_batches: tuple[int, int, int, int]
     #: Whether the critic estimates Q(z, a)
     action_values: ClassVar[bool] = False
 
@@ -255,6 +255,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
 
     def _update_schedules(self) -> None:
+        settings.rate(self, self.lr_schedule)
         self._update_learning_rate(self.policy.optimizer)
 
     def _policy_gradient(self) -> PolicyGradient:
@@ -278,6 +279,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         """Update the networks from the rollout in the buffer."""
         policy, buffer, rng = self.policy, self.rollout_buffer, self.randomness.rng
         self._update_schedules()
+        settings.renew_epochs(self)
         advantages = buffer.advantages / np.float64(policy.value_scale.item())
         self._advantage_scale = self._advantage_scale.after_single_terms(advantages - advantages.mean())
         if self.ais_coef:

@@ -58,7 +58,7 @@ class AISPPO(AISAlgorithm):
     """
 
     algorithm_name = "AISPPO"
-    auto_batches = (1024, 4)
+    auto_batches = (512, 8, 128, 512)
     clip_range: Any
     clip_range_vf: Any
 
@@ -103,8 +103,9 @@ class AISPPO(AISAlgorithm):
         super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
 
     def _check_settings(self) -> None:
+        if vars(self)["n_epochs"] != settings.AUTO:
+            self.n_epochs = settings.count("n_epochs", self.n_epochs)
         super()._check_settings()
-        self.n_epochs = settings.count("n_epochs", self.n_epochs)
         self.clip_range = settings.schedule("clip_range", self.clip_range)
         if self.clip_range_vf is not None:
             self.clip_range_vf = settings.schedule("clip_range_vf", self.clip_range_vf)

@@ -19,8 +19,33 @@ BPTT_STEPS = 32
 #: The log barrier that ``"auto"`` gives discrete actions. Without one a converged policy grows so sure of itself that
 #: a single bad update can leave it going round in circles, with no reward to learn from ever again.
 BARRIER_COEF = 0.01
+#: A ``FallingRate`` has halved after three times this many steps, and never falls below this share
+RATE_STEPS, LEAST_RATE = 20_000, 0.15
+#: ``"auto"`` epochs begin to fall after this many steps
+MOST_EPOCHS, FEWEST_EPOCHS, EPOCH_STEPS = 10, 3, 50_000
 #: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
 MAX_ROLLOUT = 100_000_000
+
+
+class FallingRate:
+    """
+    A step size that falls with the steps taken so far. It needs no budget, so training in parts makes no difference.
+
+    :param first: Its value at the start
+    """
+
+    def __init__(self, first: float):
+        self.first, self.steps = first, 0
+
+    def __call__(self, _progress: float) -> float:
+        return self.first * max(LEAST_RATE, (1 + self.steps / RATE_STEPS) ** -0.5)
+
+
+def rate(model: Any, schedule: Schedule) -> float:
+    """The present value of a schedule."""
+    if isinstance(inner := getattr(schedule, "value_schedule", schedule), FallingRate):
+        inner.steps = model.num_timesteps
+    return schedule(model._current_progress_remaining)
 
 
 def count(name: str, value: Any) -> int:
@@ -46,7 +71,7 @@ def schedule(name: str, value: Any) -> Schedule:
 def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     """Fill in the batch settings that were left to us, and return them as given and as settled. No other is changed."""
     given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
-    (n_steps, batch_size, bptt_steps), (rollout_size, n_minibatches) = given.values(), model.auto_batches
+    (n_steps, batch_size, bptt_steps), (rollout_size, n_minibatches, least, most) = given.values(), model.auto_batches
     n_envs = model.n_envs
     length = BPTT_STEPS if bptt_steps == AUTO else count("bptt_steps", bptt_steps)
     n_steps = length * max(1, round(rollout_size / n_envs / length)) if n_steps == AUTO else count("n_steps", n_steps)
@@ -54,7 +79,7 @@ def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     if total > MAX_ROLLOUT:
         raise ValueError(f"A rollout of {n_steps:,} steps x {n_envs} envs is past the limit of {MAX_ROLLOUT:,}.")
     if batch_size == AUTO:
-        batch_size = max(length, math.ceil(min(total, 2 * rollout_size) / n_minibatches))
+        batch_size = max(length, min(total, most, max(least, math.ceil(total / n_minibatches))))
     batch_size = total if batch_size is None else count("batch_size", batch_size)
     if bptt_steps != AUTO and length > min(n_steps, batch_size):
         raise ValueError(
@@ -63,7 +88,22 @@ def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
         )
     settled = {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}
     vars(model).update(settled)
+    if model.n_epochs == AUTO:
+        given["n_epochs"] = AUTO
+        settled["n_epochs"] = model.n_epochs = auto_epochs(model.num_timesteps)
     return {name: (given[name], settled[name]) for name in given if given[name] in (AUTO, None)}
+
+
+def auto_epochs(steps: int) -> int:
+    """Passes over a rollout after so many steps: many while each step tells much, and then fewer, which is faster."""
+    return max(FEWEST_EPOCHS, round(MOST_EPOCHS * math.sqrt(EPOCH_STEPS / max(steps, EPOCH_STEPS))))
+
+
+def renew_epochs(model: Any) -> None:
+    """Bring the number of epochs up to date, if that was left to us."""
+    if model.n_epochs == AUTO or "n_epochs" in as_given(model):
+        model.n_epochs = auto_epochs(model.num_timesteps)
+        model._derived["n_epochs"] = AUTO, model.n_epochs
 
 
 def as_given(model: Any) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class RolloutLocals(dict[str, Any]):
         return super().__contains__(name) or (name in self.DERIVED and super().__contains__("choices"))
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+        return self[name] if name in self else default
 
     @th.no_grad()
     def __missing__(self, name: str) -> Any:
