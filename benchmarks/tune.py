@@ -40,7 +40,7 @@ def suggest(trial, algo, kind):
 
     arguments = {"gae_lambda": 1 - number("one_minus_gae_lambda", 0.03, 0.25), "vf_coef": number("vf_coef", 0.15, 1.5)}
     if algo == "ais_ac":
-        rollout, rate = trial.suggest_categorical("rollout", [32, 64, 128]), number("learning_rate", 3e-4, 4e-3)
+        rollout, rate = trial.suggest_categorical("rollout", [64, 128]), number("learning_rate", 3e-4, 4e-3)
         arguments |= {"learning_rate": FallingRate(rate * number("actor_share", 0.2, 1)), "batch_size": rollout}
         arguments |= {"critic_learning_rate": FallingRate(rate), "ais_learning_rate": FallingRate(rate)}
     else:
@@ -67,7 +67,7 @@ def score(task, seed, algo, arguments, log_std):
     model = cls("MlpLstmPolicy", env, seed=seed, device="cpu", stats_window_size=10**6, **arguments)
     if log_std:
         model.policy.log_std.data.fill_(log_std)
-    model.learn(task.steps * (3 if algo == "ais_ac" else 1), log_interval=None)
+    model.learn(task.steps * (2 if algo == "ais_ac" else 1), log_interval=None)
     returns, lengths = np.array([[episode["r"], episode["l"]] for episode in model.ep_info_buffer]).T
     later = returns[lengths.cumsum() > 0.4 * lengths.sum()].mean()
     final, _ = evaluate_policy(model, make_vec_env(task.id, 20, seed=1000 + seed), 20)

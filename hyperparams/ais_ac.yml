@@ -40,15 +40,7 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   ipm: kl
   transition_share: 0.25
   policy: MlpLstmPolicy
-  policy_kwargs:
-    memory: lstm
-    lstm_hidden_size: 128
-    lstm_kwargs: {horizon: 16}
-    net_arch: [64]
-    # The plain network, which these entries and those of the small POMDPs are tuned for
-    normalize_memory: false
-    action_gain: 1
-    reward_per_action: false
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
 
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
@@ -212,7 +204,7 @@ sb3_ais/Tiger-v0: &finite
   vf_coef: 3.0
   ais_coef: 10.0
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
-    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=16))"
 
 sb3_ais/Voicemail-v0:
   <<: *finite
@@ -242,7 +234,7 @@ sb3_ais/RockSample-v0:
   ais_coef: 8.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=64, net_arch=[64], ais_hidden_size=64,
-    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=16))"
 
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
@@ -259,4 +251,34 @@ sb3_ais/DroneSurveillance-v0:
   ais_coef: 2.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
-    features_extractor_kwargs=dict(features_dim=32), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=32))"
+
+# Control without velocities: mostly the class's defaults.
+PendulumNoVel-v1: &control
+  policy: MlpLstmPolicy
+  n_envs: 4
+  n_timesteps: 256000
+  n_steps: 16
+  batch_size: 64
+  gamma: 0.95
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 64}
+
+CartPoleNoVel-v1:
+  <<: *control
+  n_timesteps: 153600
+  n_steps: 64
+  learning_rate: lin_0.001
+  gamma: 0.99
+  gae_lambda: 0.98
+
+MountainCarContinuousNoVel-v0:
+  <<: *control
+  n_steps: 128
+  batch_size: 128
+  learning_rate: lin_0.001
+  gamma: 0.997
+  gae_lambda: 0.9
+  # Noise that lasts is what first swings the car up the hill.
+  use_sde: true
+  sde_sample_freq: 16
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 32, log_std_init: -1.5}

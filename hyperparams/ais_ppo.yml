@@ -26,7 +26,7 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   n_envs: 32
   n_steps: 32
   batch_size: 256
-  n_epochs: 2
+  n_epochs: 3
   learning_rate: lin_0.002
   gae_lambda: 0.75
   bptt_steps: 32
@@ -39,15 +39,7 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   ipm: kl
   transition_share: 0.25
   policy: MlpLstmPolicy
-  policy_kwargs:
-    memory: lstm
-    lstm_hidden_size: 128
-    lstm_kwargs: {horizon: 16}
-    net_arch: [64]
-    # The plain network, which these entries and those of the small POMDPs are tuned for
-    normalize_memory: false
-    action_gain: 1
-    reward_per_action: false
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
 
 # Tasks with a budget of their own.
 MiniGrid-Empty-8x8-v0:
@@ -99,7 +91,6 @@ MiniGrid-FourRooms-v0:
   gae_lambda: 0.5
   n_envs: 64
   batch_size: 512
-  n_epochs: 3
   barrier_coef: 0.005
   ais_coef: 4
   ais_lambda: 0.5
@@ -213,7 +204,7 @@ sb3_ais/Tiger-v0: &finite
   ais_coef: 10.0
   transition_share: 1.0
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=16, net_arch=[16], ais_hidden_size=16,
-    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=16))"
 
 sb3_ais/Voicemail-v0:
   <<: *finite
@@ -245,7 +236,7 @@ sb3_ais/RockSample-v0:
   ais_coef: 8.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=64, net_arch=[64], ais_hidden_size=64,
-    features_extractor_kwargs=dict(features_dim=16), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=16))"
 
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
@@ -260,79 +251,67 @@ sb3_ais/DroneSurveillance-v0:
   ais_coef: 2.0
   transition_share: 0.25
   policy_kwargs: "dict(memory='lstm', lstm_hidden_size=32, net_arch=[32], ais_hidden_size=32,
-    features_extractor_kwargs=dict(features_dim=32), normalize_memory=False, action_gain=1, reward_per_action=False)"
+    features_extractor_kwargs=dict(features_dim=32))"
 
-# Control without velocities. Each budget is a whole number of rollouts.
-CartPoleNoVel-v1:
-  policy: MlpLstmPolicy
-  n_envs: 16
-  n_timesteps: 99328
-  n_steps: 64
-  batch_size: 256
-  n_epochs: 6
-  learning_rate: lin_0.0006
-  clip_range: lin_0.2
-  gae_lambda: 0.95
-  # Once every episode lasts to the time limit, the advantages are noise, which should stay small.
-  normalize_advantage: false
-  ent_coef: 0.0
-  barrier_coef: 0.01
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 64, enable_critic_lstm: true, action_gain: 1}
-
-PendulumNoVel-v1:
-  policy: MlpLstmPolicy
-  n_envs: 16
-  n_timesteps: 98304
-  n_steps: 128
-  batch_size: 256
-  n_epochs: 12
-  learning_rate: lin_0.001
-  gamma: 0.9
-  gae_lambda: 0.95
-  ent_coef: 0.0
-  use_sde: true
-  sde_sample_freq: 4
-  # In a window of four steps the velocity can be read off from the start.
-  policy_kwargs: "dict(memory='legendre', lstm_hidden_size=128, lstm_kwargs=dict(horizon=4, order=4, channels=16),
-    action_gain=0, activation_fn=nn.ReLU, log_std_init=-1.5)"
-
-MountainCarContinuousNoVel-v0:
+# Control without velocities: mostly the class's defaults. Each budget is a whole number of rollouts.
+PendulumNoVel-v1: &control
   policy: MlpLstmPolicy
   n_envs: 8
+  n_timesteps: 76800
+  learning_rate: lin_0.001
+  gamma: 0.95
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 64}
+
+CartPoleNoVel-v1:
+  <<: *control
+  gamma: 0.99
+  # A slight lean takes the cart off the track a hundred steps later, and the advantages must reach that far.
+  gae_lambda: 0.98
+
+MountainCarContinuousNoVel-v0:
+  <<: *control
   n_timesteps: 249856
   n_steps: 256
   batch_size: 512
   n_epochs: 4
-  learning_rate: lin_0.001
   gamma: 0.997
   gae_lambda: 0.9
-  ent_coef: 0.0
+  clip_range: 0.2
   # Noise that lasts is what first swings the car up the hill.
   use_sde: true
   sde_sample_freq: 16
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 32, action_gain: 1, log_std_init: -1.5}
+  policy_kwargs: {memory: lstm, lstm_hidden_size: 32, log_std_init: -1.5}
 
 # POPGym. Here each action is paid at once and changes nothing, and the cards to come cannot be predicted.
-popgym-RepeatPreviousMedium-v0: &repeat
+popgym-RepeatPreviousHard-v0: &cards
   policy: MlpLstmPolicy
   n_envs: 32
-  n_timesteps: 307200
-  n_steps: 32
-  batch_size: 256
-  n_epochs: 3
+  n_timesteps: 614400
+  n_steps: 128
+  bptt_steps: 128
+  batch_size: 512
+  n_epochs: 2
   learning_rate: lin_0.002
   gamma: 0.5
   gae_lambda: 0.5
   ent_coef: 0.0
-  barrier_coef: 0.0
+  barrier_coef: 0.002
+  ais_coef: 2
   ais_lambda: 1.0
-  policy_kwargs: {memory: legendre, lstm_kwargs: {horizon: 40, order: 64, channels: 4}, action_gain: 0}
-
-popgym-RepeatPreviousEasy-v0:
-  <<: *repeat
-  n_timesteps: 51200
+  policy_kwargs:
+    memory: lookup
+    lstm_hidden_size: 16
+    lstm_kwargs: {keys: 128}
+    features_extractor_kwargs: {features_dim: 32}
+popgym-RepeatPreviousMedium-v0:
+  <<: *cards
+  n_timesteps: 307200
+popgym-AutoencodeEasy-v0: *cards
 
 # The class's defaults, with a falling learning rate.
+popgym-RepeatPreviousEasy-v0:
+  <<: *control
+  n_timesteps: 51200
 popgym-CountRecallMedium-v0: &popgym
   policy: MlpLstmPolicy
   n_envs: 16
@@ -345,12 +324,15 @@ popgym-PositionOnlyPendulumMedium-v0: *popgym
 sb3_ais/BlindCatch-v0:
   policy: CnnLstmPolicy
   n_envs: 32
-  n_timesteps: 153600
+  n_timesteps: 204800
   n_steps: 32
   batch_size: 128
+  n_epochs: 3
   learning_rate: lin_0.001
   gamma: 0.95
   gae_lambda: 0.8
+  # With less, the paddle settles on a wrong way for some balls, and never tries another.
+  barrier_coef: 0.05
   ais_coef: 5
   ais_lambda: 0.9
   policy_kwargs: {memory: lstm, features_extractor_kwargs: {features_dim: 128}}

@@ -1,7 +1,7 @@
 """The actor-critic algorithm of Subramanian, Sinha, Seraj and Mahajan (JMLR 2022)."""
 
 import os
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
@@ -25,9 +25,9 @@ class AISActorCritic(AISAlgorithm):
     (1 - λ) Q(z, a) + λ G - V(z), where G is the λ-return; at λ = 0 that is the paper's Q(z, a), less a baseline.
     Each transition is used once. Arguments that are not listed here are those of ``AISPPO``.
 
-    :param learning_rate: The actor's step size
-    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 128 transitions, and at least ``bptt_steps``.
-    :param batch_size: Transitions per gradient step. ``"auto"`` is the whole rollout, and at most 256.
+    :param learning_rate: The actor's step size. On ``"auto"`` all three fall, as in ``AISPPO``.
+    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 64 transitions, and at least ``bptt_steps``.
+    :param batch_size: Transitions per gradient step. ``"auto"`` is as in ``AISPPO``, and at most 256.
     :param critic_learning_rate: The critic's step size
     :param ais_learning_rate: The step size of the encoder, the memory and the heads
     :param stop_gradient: Stop the actor's and critic's gradients at z, so that only the AIS loss trains the memory
@@ -35,7 +35,15 @@ class AISActorCritic(AISAlgorithm):
     """
 
     algorithm_name = "AISActorCritic"
-    auto_batches = (128, 1, 1, 256)
+    auto_batches = (64, 8, 64, 256)
+    auto_values: ClassVar = {
+        "learning_rate": (settings.FallingRate(1.5e-3), settings.FallingRate(1e-3)),
+        "critic_learning_rate": (settings.FallingRate(1.8e-3), settings.FallingRate(1.5e-3)),
+        "ais_learning_rate": (settings.FallingRate(1.8e-3), settings.FallingRate(1.5e-3)),
+        "gae_lambda": (0.95, 0.85),
+        "ent_coef": (0.002, 0.0),
+        "barrier_coef": (0.02, 0.0),
+    }
     action_values = True
     monte_carlo: bool
     stop_gradient: bool
@@ -44,14 +52,14 @@ class AISActorCritic(AISAlgorithm):
         self,
         policy: str | type[AISPolicy],
         env: GymEnv | str | None = None,
-        learning_rate: float | Schedule = 7e-4,
+        learning_rate: float | Schedule | Literal["auto"] = "auto",
         n_steps: int | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] | None = "auto",
         gamma: float = 0.99,
-        gae_lambda: float = 0.9,
+        gae_lambda: float | Literal["auto"] = "auto",
         normalize_advantage: bool = True,
-        ent_coef: float = 0.02,
-        vf_coef: float = 0.5,
+        ent_coef: float | Literal["auto"] = "auto",
+        vf_coef: float = 0.35,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
@@ -63,11 +71,11 @@ class AISActorCritic(AISAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        critic_learning_rate: float | Schedule = 8.5e-4,
-        ais_learning_rate: float | Schedule = 1e-3,
+        critic_learning_rate: float | Schedule | Literal["auto"] = "auto",
+        ais_learning_rate: float | Schedule | Literal["auto"] = "auto",
         stop_gradient: bool = False,
         monte_carlo: bool = False,
-        ais_coef: float = 2.0,
+        ais_coef: float = 3.0,
         ais_lambda: float = 0.5,
         ipm: str = "kl",
         transition_share: float = 1.0,
@@ -94,7 +102,9 @@ class AISActorCritic(AISAlgorithm):
     @learning_rate.setter
     def learning_rate(self, value: float | Schedule) -> None:
         # So that it can be changed on the way, like the other two
-        vars(self)["learning_rate"], self.lr_schedule = value, settings.schedule("learning_rate", value)
+        vars(self)["learning_rate"] = value
+        if value != settings.AUTO:
+            self.lr_schedule = settings.schedule("learning_rate", value)
 
     def _rates(self) -> list[float]:
         schedules = [self.lr_schedule, *(settings.schedule(name, getattr(self, name)) for name in RATES[1:])]

@@ -59,6 +59,8 @@ class AISAlgorithm(OnPolicyAlgorithm):
     algorithm_name: ClassVar[str]
     #: Transitions and minibatches per rollout that ``"auto"`` aims at, and the least and most size of a minibatch
     auto_batches: tuple[int, int, int, int]
+    #: What ``"auto"`` means for other arguments, with discrete actions and with a ``Box``
+    auto_values: ClassVar[dict[str, tuple[Any, Any]]]
     #: Whether the critic estimates Q(z, a)
     action_values: ClassVar[bool] = False
 
@@ -279,7 +281,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         """Update the networks from the rollout in the buffer."""
         policy, buffer, rng = self.policy, self.rollout_buffer, self.randomness.rng
         self._update_schedules()
-        settings.renew_epochs(self)
+        settings.renew_batches(self)
         advantages = buffer.advantages / np.float64(policy.value_scale.item())
         self._advantage_scale = self._advantage_scale.after_single_terms(advantages - advantages.mean())
         if self.ais_coef:

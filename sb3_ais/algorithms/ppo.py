@@ -1,7 +1,7 @@
 """PPO on an approximate information state."""
 
 import os
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
@@ -20,18 +20,20 @@ class AISPPO(AISAlgorithm):
 
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"`` or ``"MultiInputLstmPolicy"``; each fits itself to the space
     :param env: The env, a VecEnv or a registered id. With ``ais`` it may be None.
-    :param learning_rate: A number, or a function of the progress that remains (1 to 0)
-    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 1024 transitions, and at least ``bptt_steps``.
+    :param learning_rate: A number, or a function of the progress that remains (1 to 0). ``"auto"`` starts at 1e-3,
+        or 1.4e-3 for a ``Box``, and falls with the steps taken: to half by 60,000, and at most to 0.15 of that.
+    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 256 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
-        ``"auto"`` is a quarter of it, and at most 512.
-    :param n_epochs: Passes over each rollout
+        ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.
+    :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and then falls to 3.
     :param gamma: The discount
-    :param gae_lambda: Trade-off between bias and variance of the advantages
-    :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule
+    :param gae_lambda: Trade-off between bias and variance of the advantages. ``"auto"`` is 0.95, or 0.85 for a ``Box``.
+    :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule. ``"auto"`` is 0.2, or
+        0.14 for a ``Box``.
     :param clip_range_vf: The same for values, in the units of the reward; None for no limit
     :param normalize_advantage: Whether to standardise the advantages of each minibatch. The divisor is at least half
         their deviation over the last rollouts, so that a rare large reward keeps its weight.
-    :param ent_coef: Weight of the entropy bonus
+    :param ent_coef: Weight of the entropy bonus. ``"auto"`` is 0.003, or 0 for a ``Box``.
     :param vf_coef: Weight of the critic's loss
     :param max_grad_norm: Largest norm of a gradient
     :param use_sde: Explore with generalised state-dependent noise (gSDE)
@@ -51,14 +53,22 @@ class AISPPO(AISAlgorithm):
         ``batch_size``; a number that does not fit into those two is refused.
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
-        useless so far, which an entropy bonus does not. ``"auto"`` is 0.01, or 0 for a ``Box``.
+        useless so far, which an entropy bonus does not. ``"auto"`` is 0.015, or 0 for a ``Box``.
     :param ais: An ``AIS``, or the path of its file, to start from. The agent takes a copy.
     :param freeze_ais: Keep that AIS as it is, and train only the actor and the critic
     :param backend: ``"reference"`` turns the kernels off, and runs plain torch
     """
 
     algorithm_name = "AISPPO"
-    auto_batches = (512, 8, 128, 512)
+    auto_batches = (256, 8, 64, 512)
+    auto_values: ClassVar = {
+        "learning_rate": (settings.FallingRate(1e-3), settings.FallingRate(1.4e-3)),
+        "gae_lambda": (0.95, 0.85),
+        "clip_range": (0.2, 0.14),
+        "ent_coef": (0.003, 0.0),
+        # Without it a policy grows so sure of itself that one bad update can leave it going round in circles for good.
+        "barrier_coef": (0.015, 0.0),
+    }
     clip_range: Any
     clip_range_vf: Any
 
@@ -66,17 +76,17 @@ class AISPPO(AISAlgorithm):
         self,
         policy: str | type[AISPolicy],
         env: GymEnv | str | None = None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | Literal["auto"] = "auto",
         n_steps: int | Literal["auto"] = "auto",
         batch_size: int | Literal["auto"] | None = "auto",
-        n_epochs: int = 3,
+        n_epochs: int | Literal["auto"] = "auto",
         gamma: float = 0.99,
-        gae_lambda: float = 0.9,
-        clip_range: float | Schedule = 0.2,
+        gae_lambda: float | Literal["auto"] = "auto",
+        clip_range: float | Schedule | Literal["auto"] = "auto",
         clip_range_vf: float | Schedule | None = None,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.005,
-        vf_coef: float = 0.5,
+        ent_coef: float | Literal["auto"] = "auto",
+        vf_coef: float = 0.35,
         max_grad_norm: float = 0.5,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
@@ -89,7 +99,7 @@ class AISPPO(AISAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        ais_coef: float = 2.0,
+        ais_coef: float = 3.0,
         ais_lambda: float = 0.5,
         ipm: str = "kl",
         transition_share: float = 0.25,

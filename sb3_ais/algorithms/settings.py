@@ -1,5 +1,6 @@
 """Checking the algorithms' arguments, and filling in those left at ``"auto"``."""
 
+import copy
 import math
 from typing import Any
 
@@ -16,13 +17,10 @@ from sb3_ais.training.learner import check_learning, number
 AUTO = "auto"
 #: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
 BPTT_STEPS = 32
-#: The log barrier that ``"auto"`` gives discrete actions. Without one a converged policy grows so sure of itself that
-#: a single bad update can leave it going round in circles, with no reward to learn from ever again.
-BARRIER_COEF = 0.01
 #: A ``FallingRate`` has halved after three times this many steps, and never falls below this share
 RATE_STEPS, LEAST_RATE = 20_000, 0.15
-#: ``"auto"`` epochs begin to fall after this many steps
-MOST_EPOCHS, FEWEST_EPOCHS, EPOCH_STEPS = 10, 3, 50_000
+#: ``"auto"`` gives the most epochs and the smallest minibatches for this many steps
+THRIFTY_STEPS, MOST_EPOCHS, FEWEST_EPOCHS = 50_000, 10, 3
 #: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
 MAX_ROLLOUT = 100_000_000
 
@@ -36,6 +34,9 @@ class FallingRate:
 
     def __init__(self, first: float):
         self.first, self.steps = first, 0
+
+    def __repr__(self) -> str:
+        return f"FallingRate({self.first})"
 
     def __call__(self, _progress: float) -> float:
         return self.first * max(LEAST_RATE, (1 + self.steps / RATE_STEPS) ** -0.5)
@@ -71,7 +72,7 @@ def schedule(name: str, value: Any) -> Schedule:
 def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     """Fill in the batch settings that were left to us, and return them as given and as settled. No other is changed."""
     given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
-    (n_steps, batch_size, bptt_steps), (rollout_size, n_minibatches, least, most) = given.values(), model.auto_batches
+    (n_steps, batch_size, bptt_steps), rollout_size = given.values(), model.auto_batches[0]
     n_envs = model.n_envs
     length = BPTT_STEPS if bptt_steps == AUTO else count("bptt_steps", bptt_steps)
     n_steps = length * max(1, round(rollout_size / n_envs / length)) if n_steps == AUTO else count("n_steps", n_steps)
@@ -79,7 +80,7 @@ def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     if total > MAX_ROLLOUT:
         raise ValueError(f"A rollout of {n_steps:,} steps x {n_envs} envs is past the limit of {MAX_ROLLOUT:,}.")
     if batch_size == AUTO:
-        batch_size = max(length, min(total, most, max(least, math.ceil(total / n_minibatches))))
+        batch_size = max(length, auto_batch_size(model, total))
     batch_size = total if batch_size is None else count("batch_size", batch_size)
     if bptt_steps != AUTO and length > min(n_steps, batch_size):
         raise ValueError(
@@ -90,20 +91,32 @@ def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     vars(model).update(settled)
     if model.n_epochs == AUTO:
         given["n_epochs"] = AUTO
-        settled["n_epochs"] = model.n_epochs = auto_epochs(model.num_timesteps)
+        settled["n_epochs"] = model.n_epochs = auto_epochs(model)
     return {name: (given[name], settled[name]) for name in given if given[name] in (AUTO, None)}
 
 
-def auto_epochs(steps: int) -> int:
-    """Passes over a rollout after so many steps: many while each step tells much, and then fewer, which is faster."""
-    return max(FEWEST_EPOCHS, round(MOST_EPOCHS * math.sqrt(EPOCH_STEPS / max(steps, EPOCH_STEPS))))
+def _haste(model: Any) -> float:
+    """1 while each step still tells much. Later, fewer and larger gradient steps learn about as much, sooner."""
+    return math.sqrt(max(1.0, model.num_timesteps / THRIFTY_STEPS))
 
 
-def renew_epochs(model: Any) -> None:
-    """Bring the number of epochs up to date, if that was left to us."""
-    if model.n_epochs == AUTO or "n_epochs" in as_given(model):
-        model.n_epochs = auto_epochs(model.num_timesteps)
-        model._derived["n_epochs"] = AUTO, model.n_epochs
+def auto_epochs(model: Any) -> int:
+    return max(FEWEST_EPOCHS, round(MOST_EPOCHS / _haste(model)))
+
+
+def auto_batch_size(model: Any, rollout_size: int) -> int:
+    _, n_minibatches, least, most = model.auto_batches
+    grown = least * min(4, 2 ** int(math.log2(_haste(model)) + 0.5))
+    return min(rollout_size, most, max(grown, math.ceil(rollout_size / n_minibatches)))
+
+
+def renew_batches(model: Any) -> None:
+    """Bring the epochs and the minibatch up to date, if they were left to us."""
+    present = {"n_epochs": auto_epochs(model), "batch_size": auto_batch_size(model, model.n_steps * model.n_envs)}
+    present["batch_size"] = max(present["batch_size"], model.bptt_steps)
+    for name, given in as_given(model).items():
+        if name in present and given == AUTO:
+            vars(model)[name], model._derived[name] = present[name], (AUTO, present[name])
 
 
 def as_given(model: Any) -> dict[str, Any]:
@@ -115,8 +128,9 @@ def check_shared(model: Any) -> None:
     """Check and convert the arguments that both on-policy algorithms have."""
     check_learning(model)
     continuous = isinstance(model.action_space, spaces.Box)
-    if model.barrier_coef == AUTO:
-        model.barrier_coef = 0.0 if continuous else BARRIER_COEF
+    for name, values in model.auto_values.items():
+        if isinstance(getattr(model, name), str) and getattr(model, name) == AUTO:
+            setattr(model, name, copy.copy(values[continuous]))
     for name in ("ent_coef", "vf_coef", "barrier_coef"):
         setattr(model, name, number(name, getattr(model, name)))
     for name in ("gamma", "gae_lambda"):

@@ -28,6 +28,8 @@ from sb3_ais.threads import few_threads, is_small
 FORGETFUL_CALLS = 3
 #: From this many observations on, a backend's own step repays checking that it still fits the policy
 LARGE_BATCH = 128
+#: Of continuous actions, in units of half their range
+LOG_STD_INIT = -1.0
 
 
 def _backends() -> Any:
@@ -98,7 +100,8 @@ class AISPolicy(ActorCriticPolicy):
         self._options |= {"share_features_extractor": share_features_extractor, "action_values": action_values}
         kwargs |= {name: self._ais_options.get(name, True) for name in ("ortho_init", "normalize_images")}
         net_arch = {"pi": [64], "vf": [64]} if net_arch is None else net_arch
-        super().__init__(observation_space, action_space, lr_schedule, net_arch, **kwargs)
+        arguments: dict[str, Any] = {"log_std_init": LOG_STD_INIT} | kwargs
+        super().__init__(observation_space, action_space, lr_schedule, net_arch, **arguments)
         # A user who gives a deviation gives it in the env's units, and gets SB3's way with them.
         self.actions_in_range_units.fill_("log_std_init" not in kwargs)
         migration.keep_action_units(self, None)

@@ -62,7 +62,7 @@ class Learner:
 
     policy: AISPolicy
     objective: Objective | None = None
-    ais_coef: float = 2.0
+    ais_coef: float = 3.0
     ais_lambda: float = 0.5
     ipm: str = "kl"
     transition_share: float = 1.0
