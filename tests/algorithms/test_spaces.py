@@ -144,13 +144,33 @@ def gradient_steps(model, total_timesteps):
     return int(model.policy.optimizer.state[model.policy.action_net.weight]["step"])
 
 
-@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 1024, 4), (3, 352, 4), (7, 160, 4), (100, 32, 7)])
+@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 256, 4), (3, 96, 5), (7, 32, 4), (100, 32, 8)])
 def test_default_batches_suit_any_number_of_envs(n_envs, n_steps, minibatches):
     model = AISPPO("MlpLstmPolicy", vec(Noise, n_envs))
-    assert gradient_steps(model, 1) == 3 * minibatches and model.num_timesteps == n_steps * n_envs
+    assert gradient_steps(model, 1) == 10 * minibatches and model.num_timesteps == n_steps * n_envs
 
 
-@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 128, 1), (3, 32, 1), (100, 32, 13)])
+def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path):
+    def settings_after(steps, **arguments):
+        model = AISPPO("MlpLstmPolicy", Noise(), policy_kwargs={"lstm_hidden_size": 4}, **arguments)
+        model.num_timesteps = steps - 256
+        model.save(tmp_path / "model")
+        model = AISPPO.load(tmp_path / "model", Noise()).learn(1, reset_num_timesteps=False)
+        return model.n_epochs, model.batch_size, model.policy.optimizer.param_groups[0]["lr"]
+
+    assert settings_after(60_000) == (9, 64, pytest.approx(5e-4))
+    assert settings_after(160_000) == (6, 128, pytest.approx(1e-3 / 3))
+    assert settings_after(10**7) == (3, 256, pytest.approx(1.5e-4))
+    assert settings_after(10**7, n_epochs=10, batch_size=64, learning_rate=1e-3) == (10, 64, 1e-3)
+
+
+def test_epochs_that_are_set_on_the_way_stay():
+    model = small(AISPPO, Noise()).learn(16)
+    model.n_epochs = 2
+    assert model.learn(32).n_epochs == 2
+
+
+@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 64, 1), (3, 32, 2), (100, 32, 13)])
 def test_the_actor_critics_default_batches(n_envs, n_steps, minibatches):
     model = AISActorCritic("MlpLstmPolicy", vec(Noise, n_envs))
     assert gradient_steps(model, 1) == minibatches and model.num_timesteps == n_steps * n_envs

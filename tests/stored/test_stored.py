@@ -41,7 +41,7 @@ def test_a_stored_model_acts_the_same_and_learns_on(folder, name, tmp_path):
     assert all(state["exp_avg"].shape == p.shape for p, state in model.policy.optimizer.state.items())
     before = weights(model)
     assert model.learn(16, reset_num_timesteps=False).num_timesteps == 176
-    assert 0 < (weights(model) - before).abs().max() < 0.2
+    assert 0 < (weights(model) - before).abs().max() < 0.5
 
 
 def test_a_stored_policy_and_its_weights_act_the_same(folder):
