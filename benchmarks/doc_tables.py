@@ -194,20 +194,6 @@ SAVED = {
         },
         pufferlib_note,
     ),
-    "speed_gpu": columns(
-        {
-            "Observations": "{kind}",
-            "Envs x steps, batch, epochs": "{batches}",
-            "LSTM": "{lstm}",
-            "AISPPO": "{ours:,.0f}",
-            "RecurrentPPO": "{peer:,.0f}",
-            "Ratio": RATIO,
-            "AISPPO on 1 and 4 CPU threads": "{one:,.0f}, {four:,.0f}",
-            '`"auto"`': "{auto}",
-        },
-        "An {gpu}, with torch {torch}.",
-        names=3,
-    ),
     "speed_cores": columns({"Run": "{run}", "One thread": "{rate:,.0f}", "Two threads": RATIO.replace(".1f", ".2f")}),
     "speed_zoo": columns(
         {"Run": "{run}", "Steps/s": "{rate:,.0f}", "AISPPO on the fast env is": RATIO},

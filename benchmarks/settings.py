@@ -77,9 +77,9 @@ class Setting:
             backends.select(cnn, "reference")
         return peer
 
-    def make_model(self, name, env=None, device="auto", **options):
+    def make_model(self, name, env=None, **options):
         arguments = {"n_steps": self.n_steps, "batch_size": self.batch_size, "n_epochs": self.n_epochs, "seed": 0}
-        env, arguments["device"] = env or self.make_env(), device
+        env = env or self.make_env()
         network = {"net_arch": {"pi": [64], "vf": [64]}}
         if name == "PPO":
             return self._with_its_cnn(PPO(EncoderPolicy, env, policy_kwargs=network, **arguments))

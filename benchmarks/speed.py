@@ -123,14 +123,14 @@ def zoo_entry(folder, variants):
     return {run.variant: set_up(run, Path(folder)) for run in runs}
 
 
-def on_threads(threads, train):
-    th.set_num_threads(threads)
-    train()
-    th.set_num_threads(1)
-
-
 def cores():
     """Steps per second on one thread and on two. It needs two idle cores."""
+
+    def on(threads, train):
+        th.set_num_threads(threads)
+        train()
+        th.set_num_threads(1)
+
     with tempfile.TemporaryDirectory() as folder:
         ((manager, entry),) = zoo_entry(folder, {"entry": {"algo": "ais_ppo"}}).values()
     models = {"the zoo's KeyCorridorS3R3 entry": (entry, manager.callbacks)}
@@ -139,9 +139,7 @@ def cores():
     rows = []
     for name, (model, callback) in models.items():
         train = trainer(model, callback)
-        one, two = race(
-            {threads: functools.partial(on_threads, threads, train) for threads in (1, 2)}, 0.4, 15
-        ).values()
+        one, two = race({threads: functools.partial(on, threads, train) for threads in (1, 2)}, 0.4, 15).values()
         rows.append({"run": name, "rate": np.median(one) * model.n_envs * model.n_steps, "ratio": spread(two / one)})
     return {"rows": rows}
 
@@ -351,7 +349,6 @@ def analysis():
 
 
 if __name__ == "__main__":
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     every = learner, pufferlib, cores, env, zoo, calls, memory, features, analysis
     sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

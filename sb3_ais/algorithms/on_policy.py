@@ -79,7 +79,6 @@ class AISAlgorithm(OnPolicyAlgorithm):
     ais_coef: float
     barrier_coef: float
     backend: str
-    _choose_device: bool
 
     def __init__(self, policy: Any, env: GymEnv | str | None, ais: Any, _init_setup_model: bool, **arguments: Any):
         settings.require_policy(type(self), policy)
@@ -91,7 +90,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
             name: arguments.pop(name) for name in inspect.signature(OnPolicyAlgorithm).parameters & arguments.keys()
         }
         super().__init__(policy, env, _init_setup_model=False, **theirs)  # type: ignore[arg-type]
-        vars(self).update(arguments, _choose_device=theirs["device"] == "auto")
+        vars(self).update(arguments)
         self._format: dict[str, Any] = {"algorithm": self.algorithm_name, "version": FORMAT_VERSION}
         self._policy_options: dict[str, Any] = {"id_counts": {} if self.env is None else find_id_counts(self.env)}
         self._last_state: Any = None
@@ -141,9 +140,6 @@ class AISAlgorithm(OnPolicyAlgorithm):
         )
         with few_threads(True):  # Orthogonal weights depend on the threads
             self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
-        if self._choose_device:
-            self.device = backends.faster_device(self.policy, self.batch_size)
-        self.randomness.move_to(self.device)
         if "_saved_randomness" in vars(self):
             self.randomness.resume(*vars(self).pop("_saved_randomness"))
         backends.select(self.policy.to(self.device), self.backend)
@@ -310,7 +306,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "randomness", "_derived", "_collector", "_choose_device"]
+        return [*super()._excluded_save_params(), "randomness", "_derived", "_collector"]
 
     def save(
         self,

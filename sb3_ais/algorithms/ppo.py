@@ -44,7 +44,7 @@ class AISPPO(AISAlgorithm):
     :param policy_kwargs: Arguments of ``AISPolicy``
     :param verbose: 0 is silent, 1 prints the logs
     :param seed: Seed of the networks, the training and the env
-    :param device: A torch device. ``"auto"`` takes a GPU only where that is faster: for images, or large minibatches.
+    :param device: A torch device
     :param ais_coef: Weight of the AIS loss; 0 turns it off and skips its cost
     :param ais_lambda: λ in ``λ * (reward loss + termination loss) + (1 - λ) * transition loss``
     :param ipm: The transition loss: ``"kl"``, ``"mmd"`` or ``"energy"``

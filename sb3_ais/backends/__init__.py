@@ -10,18 +10,6 @@ from sb3_ais._jit import compiling
 from sb3_ais.backends import reference
 from sb3_ais.threads import is_small
 
-#: A GPU is the faster from this many weights times steps of a minibatch, and for any CNN. See docs/speed.md.
-GPU_WORK = 2e8
-
-
-def faster_device(networks: th.nn.Module, batch_size: int) -> th.device:
-    """The device that ``"auto"`` stands for."""
-    if not th.cuda.is_available():
-        return th.device("cpu")
-    convolutional = any(isinstance(module, th.nn.Conv2d) for module in networks.modules())
-    work = batch_size * sum(parameter.numel() for parameter in networks.parameters())
-    return th.device("cuda" if convolutional or work >= GPU_WORK else "cpu")
-
 
 def select(networks: th.nn.Module, name: str | None = None) -> Any:
     """
@@ -41,10 +29,6 @@ def select(networks: th.nn.Module, name: str | None = None) -> Any:
         from sb3_ais.backends import cpu  # Which loads Numba
 
         backend, swaps = cpu, cpu.layers.KERNEL_CLASSES
-    elif name == "auto" and next(networks.parameters()).is_cuda:
-        from sb3_ais.backends import cuda
-
-        backend = cuda
     modules: list[Any] = [networks]
     for module in modules:  # Several times as fast as ``modules()``
         modules += [child for child in vars(module)["_modules"].values() if child is not None]

@@ -1,4 +1,4 @@
-"""Where a module keeps its tapes or graphs, and how to tell that they still describe it."""
+"""Where a module keeps its tapes, and how to tell that they still describe it."""
 
 from collections.abc import Callable, Hashable
 from itertools import compress

@@ -13,6 +13,7 @@ from stable_baselines3.common.distributions import Distribution, StateDependentN
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sb3_ais.data.sequences import Sequences, each
@@ -392,7 +393,7 @@ class AISPolicy(ActorCriticPolicy):
         migration.upgrade_policy_arguments(saved["data"])
         policy = cls(**saved["data"])
         policy.load_state_dict(saved["state_dict"])
-        _backends().select(policy.to(_backends().faster_device(policy, 1) if device == "auto" else device))
+        _backends().select(policy.to(get_device(device)))
         return policy
 
     def save(self, path: str) -> None:

@@ -14,13 +14,16 @@ class Term(NamedTuple):
     :param unit: The factor with which it is logged
     """
 
-    weight: float | th.Tensor
+    weight: float
     value: th.Tensor
-    unit: float | th.Tensor = 1.0
+    unit: float = 1.0
 
 
 def total(terms: dict[str, Term]) -> th.Tensor:
     """The weighted sum. A term of weight 0 is left out, so that it costs no backward pass."""
     first, *others = terms.values()
-    kept = (term for term in others if isinstance(term.weight, th.Tensor) or term.weight)
-    return sum((term.weight * term.value for term in kept), first.weight * first.value)
+    loss = first.value if first.weight == 1 else first.weight * first.value
+    for term in others:
+        if term.weight:
+            loss = loss.add(term.value, alpha=term.weight)
+    return loss

@@ -17,14 +17,9 @@ class Randomness:
     """
 
     def __init__(self, seed: int | None, device: th.device):
-        self.seed = seed
+        self.seed, self.device = seed, device
         self.rng = np.random.default_rng(int(th.randint(2**62, ())) if seed is None else seed)
-        self._torch_seed = int(self.rng.integers(2**62))
-        self.move_to(device)
-
-    def move_to(self, device: th.device) -> None:
-        """Start torch's generator anew, on a device."""
-        self.device, self.generator = device, th.Generator(device).manual_seed(self._torch_seed)
+        self.generator = th.Generator(device).manual_seed(int(self.rng.integers(2**62)))
 
     def state(self) -> tuple[Any, ...]:
         """What ``resume`` takes."""
