@@ -289,13 +289,16 @@ class AllAllowed(Noise):
 
 
 def features():
-    """What each option costs: steps per second on 16 envs with default batches, and as a share of the default's."""
+    """What each option costs: steps per second on 16 envs, and as a share of the default's."""
+
+    batches = {"n_steps": 64, "batch_size": 256, "n_epochs": 3}
 
     def model(env_class=Noise, **arguments):
-        return AISPPO("MlpLstmPolicy", make_vec_env(lambda: env_class("vector", 100), 16, seed=0), **arguments)
+        env = make_vec_env(lambda: env_class("vector", 100), 16, seed=0)
+        return AISPPO("MlpLstmPolicy", env, **batches, **arguments)
 
     def grid(task, **options):
-        return AISPPO("MlpLstmPolicy", make_minigrid_vec_env(task, 16, 0, **options))
+        return AISPPO("MlpLstmPolicy", make_minigrid_vec_env(task, 16, 0, **options), **batches)
 
     rows = []
     for contenders in (
@@ -307,6 +310,8 @@ def features():
             '`memory="gru"`': trainer(model(policy_kwargs={"memory": "gru"})),
             '`memory="mingru"`': trainer(model(policy_kwargs={"memory": "mingru"})),
             '`memory="legendre"`': trainer(model(policy_kwargs={"memory": "legendre"})),
+            '`memory="lookup"`, of 16': trainer(model(policy_kwargs={"memory": "lookup", "lstm_hidden_size": 16})),
+            "`read_changes=False`": trainer(model(policy_kwargs={"read_changes": False})),
             '`ais_target="z"`': trainer(model(policy_kwargs={"ais_target": "z"})),
             "action masks": trainer(model(AllAllowed)),
             '`backend="reference"`': trainer(model(backend="reference")),
@@ -317,7 +322,7 @@ def features():
             "with `NoveltyBonus`": trainer(grid("BabyAI-GoToLocal-v0", mission=False), NoveltyBonus()),
         },
     ):
-        rates, rollout = race(contenders, 0.25), AISPPO.auto_batches[0]
+        rates, rollout = race(contenders, 0.25), 16 * batches["n_steps"]
         for name, rate in rates.items():
             share = np.median(rate / next(iter(rates.values())))
             rows.append({"option": name, "rate": np.median(rate) * rollout, "share": share})
@@ -327,10 +332,10 @@ def features():
 def analysis():
     """Milliseconds to export a default policy, and for one step of it on one vector observation."""
     rows = []
-    options = onnxruntime.SessionOptions()
+    options, sizes = onnxruntime.SessionOptions(), {"lookup": {"lstm_hidden_size": 16}}
     options.intra_op_num_threads = 1
     for kind in MEMORIES:
-        model = AISPPO("MlpLstmPolicy", Noise("vector", 100), policy_kwargs={"memory": kind})
+        model = AISPPO("MlpLstmPolicy", Noise("vector", 100), policy_kwargs={"memory": kind} | sizes.get(kind, {}))
         observation = model.env.reset()
         state = model.predict(observation)[1]
         with tempfile.TemporaryDirectory() as folder:

@@ -95,7 +95,7 @@ MiniGrid-FourRooms-v0:
   ais_lambda: 0.5
 MiniGrid-MemoryS13-v0:
   <<: *minigrid
-  n_timesteps: !!float 1.2e6
+  n_timesteps: !!float 4e6
   # A large bonus makes it worth walking back to see the cue. Large batches bring out the faint signal that it matters.
   callback:
     - sb3_ais.NoveltyBonus: {bonus: 0.05, repeat_penalty: 0}
@@ -103,9 +103,10 @@ MiniGrid-MemoryS13-v0:
   gae_lambda: 0.9
   barrier_coef: 0.01
   ais_lambda: 0.5
+  n_envs: 32
   n_steps: 32
   bptt_steps: 32
-  batch_size: 512
+  batch_size: 256
 
 # The zoo looks entries up by exact id, so the other ids are listed.
 MiniGrid-BlockedUnlockPickup-v0: *minigrid
