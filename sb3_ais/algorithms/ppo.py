@@ -22,7 +22,7 @@ class AISPPO(AISAlgorithm):
     :param env: The env, a VecEnv or a registered id. With ``ais`` it may be None.
     :param learning_rate: A number, or a function of the progress that remains (1 to 0). ``"auto"`` starts at 1e-3,
         or 1.4e-3 for a ``Box``, and falls with the steps taken: to half by 60,000, and at most to 0.15 of that.
-    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 256 transitions, and at least ``bptt_steps``.
+    :param n_steps: Steps per env and rollout. ``"auto"`` gives about 512 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
         ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.
     :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and then falls to 3.
@@ -60,7 +60,8 @@ class AISPPO(AISAlgorithm):
     """
 
     algorithm_name = "AISPPO"
-    auto_batches = (256, 8, 64, 512)
+    # Rollouts of 256 tune as well, but too many of them lack a reward that comes once in a few hundred steps.
+    auto_batches = (512, 8, 64, 512)
     auto_values: ClassVar = {
         "learning_rate": (settings.FallingRate(1e-3), settings.FallingRate(1.4e-3)),
         "gae_lambda": (0.95, 0.85),

@@ -144,7 +144,7 @@ def gradient_steps(model, total_timesteps):
     return int(model.policy.optimizer.state[model.policy.action_net.weight]["step"])
 
 
-@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 256, 4), (3, 96, 5), (7, 32, 4), (100, 32, 8)])
+@pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 512, 8), (3, 160, 8), (7, 64, 7), (100, 32, 8)])
 def test_default_batches_suit_any_number_of_envs(n_envs, n_steps, minibatches):
     model = AISPPO("MlpLstmPolicy", vec(Noise, n_envs))
     assert gradient_steps(model, 1) == 10 * minibatches and model.num_timesteps == n_steps * n_envs
@@ -153,7 +153,7 @@ def test_default_batches_suit_any_number_of_envs(n_envs, n_steps, minibatches):
 def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path):
     def settings_after(steps, **arguments):
         model = AISPPO("MlpLstmPolicy", Noise(), policy_kwargs={"lstm_hidden_size": 4}, **arguments)
-        model.num_timesteps = steps - 256
+        model.num_timesteps = steps - 512
         model.save(tmp_path / "model")
         model = AISPPO.load(tmp_path / "model", Noise()).learn(1, reset_num_timesteps=False)
         return model.n_epochs, model.batch_size, model.policy.optimizer.param_groups[0]["lr"]

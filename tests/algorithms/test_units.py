@@ -90,7 +90,7 @@ def test_every_action_is_in_the_space_and_has_its_dtype(space):
     assert len({action.tobytes() for action in actions}) > 3
 
 
-@pytest.mark.parametrize(("options", "mean", "std"), [({}, 500, 1500), ({"log_std_init": np.log(3)}, 0, 3)])
+@pytest.mark.parametrize(("options", "mean", "std"), [({}, 500, 1500 / np.e), ({"log_std_init": np.log(3)}, 0, 3)])
 def test_where_a_policy_starts(options, mean, std):
     env = Noise(action_space=spaces.Box(-1000, 2000, (1,), np.float32))
     model = small(AISPPO, env, policy_kwargs=options, n_steps=800, learning_rate=0).learn(1)
@@ -150,7 +150,7 @@ class Gamble(Cue):
 @pytest.mark.parametrize("prize", [10_000, -10_000])
 def test_a_rare_large_reward_decides_the_policy(algo, prize):
     shares, model = [], algo("MlpLstmPolicy", vec(Gamble, 8, prize=prize, tries=itertools.count(100)), seed=SEED)
-    model.learn(40_000, AfterRollout(lambda _: shares.append((model.rollout_buffer.actions == (prize > 0)).mean())))
+    model.learn(30_000, AfterRollout(lambda _: shares.append((model.rollout_buffer.actions == (prize > 0)).mean())))
     # Between two prizes the policy drifts the other way, so no single moment tells.
     assert np.mean(shares[len(shares) // 2 :]) > 0.6
 

@@ -112,7 +112,7 @@ def test_atari_games_get_stacked_frames_and_a_cnn(algo, register, monkeypatch):
 def test_a_shortened_flag_picks_the_same_file(flags):
     # Of the two files, only ais_ppo's has an entry for this task.
     default = yaml.safe_load(Path(config_path("ais_ac")).read_bytes())["default"]
-    assert train(*flags.split(), "--env", "CartPoleNoVel-v1")[1] == default | {"n_envs": 2, "n_steps": 4}
+    assert train(*flags.split(), "--env", "popgym-RepeatPreviousEasy-v0")[1] == default | {"n_envs": 2, "n_steps": 4}
 
 
 def test_a_users_file_is_the_only_one_and_may_write_exponents_plainly(register):
