@@ -260,6 +260,7 @@ PendulumNoVel-v1: &control
   n_timesteps: 76800
   learning_rate: lin_0.001
   gamma: 0.95
+  gae_lambda: 0.9
   policy_kwargs: {memory: lstm, lstm_hidden_size: 64}
 
 CartPoleNoVel-v1:
@@ -275,7 +276,6 @@ MountainCarContinuousNoVel-v0:
   batch_size: 512
   n_epochs: 4
   gamma: 0.997
-  gae_lambda: 0.9
   clip_range: 0.2
   # Noise that lasts is what first swings the car up the hill.
   use_sde: true

@@ -40,7 +40,7 @@ class AISActorCritic(AISAlgorithm):
         "learning_rate": (settings.FallingRate(1.5e-3), settings.FallingRate(1e-3)),
         "critic_learning_rate": (settings.FallingRate(1.8e-3), settings.FallingRate(1.5e-3)),
         "ais_learning_rate": (settings.FallingRate(1.8e-3), settings.FallingRate(1.5e-3)),
-        "gae_lambda": (0.95, 0.85),
+        "gae_lambda": (0.95, 0.88),
         "ent_coef": (0.002, 0.0),
         "barrier_coef": (0.02, 0.0),
     }

@@ -21,13 +21,13 @@ class AISPPO(AISAlgorithm):
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"`` or ``"MultiInputLstmPolicy"``; each fits itself to the space
     :param env: The env, a VecEnv or a registered id. With ``ais`` it may be None.
     :param learning_rate: A number, or a function of the progress that remains (1 to 0). ``"auto"`` starts at 1e-3,
-        or 1.4e-3 for a ``Box``, and falls with the steps taken: to half by 60,000, and at most to 0.15 of that.
+        and falls with the steps taken: to half by 60,000, and at most to 0.15 of that.
     :param n_steps: Steps per env and rollout. ``"auto"`` gives about 512 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
         ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.
     :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and then falls to 3.
     :param gamma: The discount
-    :param gae_lambda: Trade-off between bias and variance of the advantages. ``"auto"`` is 0.95, or 0.85 for a ``Box``.
+    :param gae_lambda: Trade-off between bias and variance of the advantages
     :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule. ``"auto"`` is 0.2, or
         0.14 for a ``Box``.
     :param clip_range_vf: The same for values, in the units of the reward; None for no limit
@@ -63,8 +63,7 @@ class AISPPO(AISAlgorithm):
     # Rollouts of 256 tune as well, but too many of them lack a reward that comes once in a few hundred steps.
     auto_batches = (512, 8, 64, 512)
     auto_values: ClassVar = {
-        "learning_rate": (settings.FallingRate(1e-3), settings.FallingRate(1.4e-3)),
-        "gae_lambda": (0.95, 0.85),
+        "learning_rate": (settings.FallingRate(1e-3),) * 2,
         "clip_range": (0.2, 0.14),
         "ent_coef": (0.003, 0.0),
         # Without it a policy grows so sure of itself that one bad update can leave it going round in circles for good.
@@ -82,7 +81,7 @@ class AISPPO(AISAlgorithm):
         batch_size: int | Literal["auto"] | None = "auto",
         n_epochs: int | Literal["auto"] = "auto",
         gamma: float = 0.99,
-        gae_lambda: float | Literal["auto"] = "auto",
+        gae_lambda: float = 0.95,
         clip_range: float | Schedule | Literal["auto"] = "auto",
         clip_range_vf: float | Schedule | None = None,
         normalize_advantage: bool = True,

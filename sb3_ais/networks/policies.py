@@ -30,7 +30,7 @@ FORGETFUL_CALLS = 3
 #: From this many observations on, a backend's own step repays checking that it still fits the policy
 LARGE_BATCH = 128
 #: Of continuous actions, in units of half their range
-LOG_STD_INIT = -1.0
+LOG_STD_INIT = math.log(0.5)
 
 
 def _backends() -> Any:

@@ -90,7 +90,7 @@ def test_every_action_is_in_the_space_and_has_its_dtype(space):
     assert len({action.tobytes() for action in actions}) > 3
 
 
-@pytest.mark.parametrize(("options", "mean", "std"), [({}, 500, 1500 / np.e), ({"log_std_init": np.log(3)}, 0, 3)])
+@pytest.mark.parametrize(("options", "mean", "std"), [({}, 500, 750), ({"log_std_init": np.log(3)}, 0, 3)])
 def test_where_a_policy_starts(options, mean, std):
     env = Noise(action_space=spaces.Box(-1000, 2000, (1,), np.float32))
     model = small(AISPPO, env, policy_kwargs=options, n_steps=800, learning_rate=0).learn(1)
