@@ -187,7 +187,8 @@ MiniGrid-WFC-RoomsFabric-v0: *minigrid
 # Each budget is a whole number of rollouts, so that a linear schedule ends at 0 and not below it.
 sb3_ais/Tiger-v0: &finite
   policy: MlpLstmPolicy
-  barrier_coef: 0
+  # With none, a run in five settles for listening for ever.
+  barrier_coef: 0.004
   vec_env_wrapper: sb3_ais.envs.batch_finite
   callback: sb3_ais.schedules.EntropyDecay
   n_envs: 128
@@ -200,7 +201,6 @@ sb3_ais/Tiger-v0: &finite
   ais_learning_rate: 0.01
   gamma: 0.8
   gae_lambda: 0.3
-  # With much less, the agent settles for listening for ever.
   ent_coef: 0.6
   vf_coef: 3.0
   ais_coef: 10.0
@@ -210,12 +210,14 @@ sb3_ais/Tiger-v0: &finite
 sb3_ais/Voicemail-v0:
   <<: *finite
   n_timesteps: 1003520
+  barrier_coef: 0
   gamma: 0.95
   ent_coef: 0.25
 
 sb3_ais/CheeseMaze-v0:
   <<: *finite
   n_timesteps: 307200
+  barrier_coef: 0
   gamma: 0.7
   gae_lambda: 0.5
   ent_coef: 0.1
@@ -225,6 +227,7 @@ sb3_ais/RockSample-v0:
   policy: MultiInputLstmPolicy
   env_wrapper: sb3_ais.envs.PreviousReward
   n_timesteps: 4997120
+  barrier_coef: 0
   learning_rate: lin_0.004
   critic_learning_rate: 0.004
   ais_learning_rate: 0.005
@@ -240,6 +243,7 @@ sb3_ais/RockSample-v0:
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
   n_timesteps: 1802240
+  barrier_coef: 0
   n_steps: 32
   bptt_steps: 32
   learning_rate: lin_0.004
@@ -258,27 +262,30 @@ sb3_ais/DroneSurveillance-v0:
 PendulumNoVel-v1: &control
   policy: MlpLstmPolicy
   n_envs: 4
-  n_timesteps: 256000
-  n_steps: 16
-  batch_size: 64
+  n_timesteps: 307200
+  n_steps: 32
+  batch_size: 128
+  learning_rate: lin_0.001
   gamma: 0.95
+  gae_lambda: 0.9
+  ent_coef: 0.01
   policy_kwargs: {memory: lstm, lstm_hidden_size: 64}
 
 CartPoleNoVel-v1:
   <<: *control
   n_timesteps: 153600
   n_steps: 64
-  learning_rate: lin_0.001
+  batch_size: 64
   gamma: 0.99
   gae_lambda: 0.98
+  ent_coef: 0.002
 
 MountainCarContinuousNoVel-v0:
   <<: *control
+  n_timesteps: 256000
   n_steps: 128
-  batch_size: 128
-  learning_rate: lin_0.001
   gamma: 0.997
-  gae_lambda: 0.9
+  ent_coef: 0.0
   # Noise that lasts is what first swings the car up the hill.
   use_sde: true
   sde_sample_freq: 16

@@ -308,23 +308,14 @@ popgym-RepeatPreviousMedium-v0:
   n_timesteps: 307200
 popgym-AutoencodeEasy-v0: *cards
 
-# The class's defaults, with a falling learning rate.
 popgym-RepeatPreviousEasy-v0:
   <<: *control
   n_timesteps: 51200
-popgym-CountRecallMedium-v0: &popgym
-  policy: MlpLstmPolicy
-  n_envs: 16
-  n_timesteps: 512000
-  learning_rate: lin_0.001
-  policy_kwargs: {memory: lstm, lstm_hidden_size: 128}
-popgym-NoisyPositionOnlyCartPoleMedium-v0: *popgym
-popgym-PositionOnlyPendulumMedium-v0: *popgym
 
 sb3_ais/BlindCatch-v0:
   policy: CnnLstmPolicy
   n_envs: 32
-  n_timesteps: 204800
+  n_timesteps: 153600
   n_steps: 32
   batch_size: 128
   n_epochs: 3
