@@ -110,6 +110,11 @@ class AISAlgorithm(OnPolicyAlgorithm):
             if ais is not None:
                 self.policy.ais.load_state_dict(ais.state_dict())
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("n_epochs", "batch_size"):  # No longer left to us, even if the value is the one that we chose
+            vars(self).get("_derived", {}).pop(name, None)
+        super().__setattr__(name, value)
+
     @abstractmethod
     def _fill_targets(self, buffer: Rollout, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
         """Fill the buffer's returns and advantages. See ``Rollout.compute_returns``."""
@@ -321,7 +326,7 @@ class AISAlgorithm(OnPolicyAlgorithm):
     def set_parameters(self, load_path_or_dict: Any, *args: Any, **kwargs: Any) -> None:
         """As in SB3. A file also brings the statistics of its ``VecNormalize``."""
         is_path = isinstance(load_path_or_dict, str | os.PathLike)
-        normaliser = storage.prepare_for_file(self, load_path_or_dict) if is_path else None
+        normaliser = storage.check_file(self, load_path_or_dict) if is_path else None
         super().set_parameters(load_path_or_dict, *args, **kwargs)
         if normaliser is not None:
             self.policy.ais.normaliser = normaliser

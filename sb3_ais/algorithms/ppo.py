@@ -21,7 +21,7 @@ class AISPPO(AISAlgorithm):
     :param policy: ``"MlpLstmPolicy"``, ``"CnnLstmPolicy"`` or ``"MultiInputLstmPolicy"``; each fits itself to the space
     :param env: The env, a VecEnv or a registered id. With ``ais`` it may be None.
     :param learning_rate: A number, or a function of the progress that remains (1 to 0). ``"auto"`` starts at 1e-3,
-        and falls with the steps taken: to half by 60,000, and at most to 0.15 of that.
+        and falls with the steps taken: to 5e-4 by 60,000, and at last to 1.5e-4.
     :param n_steps: Steps per env and rollout. ``"auto"`` gives about 512 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
         ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.

@@ -114,9 +114,10 @@ def renew_batches(model: Any) -> None:
     """Bring the epochs and the minibatch up to date, if they were left to us."""
     present = {"n_epochs": auto_epochs(model), "batch_size": auto_batch_size(model, model.n_steps * model.n_envs)}
     present["batch_size"] = max(present["batch_size"], model.bptt_steps)
-    for name, given in as_given(model).items():
-        if name in present and given == AUTO:
-            vars(model)[name], model._derived[name] = present[name], (AUTO, present[name])
+    given = vars(model) | as_given(model)
+    for name, value in present.items():
+        if given.get(name) == AUTO:
+            vars(model)[name], model._derived[name] = value, (AUTO, value)
 
 
 def as_given(model: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
 
 from sb3_ais.algorithms import settings
-from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, fits_format_1, upgrade_attributes
+from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, require_old_networks, upgrade_attributes
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
 
@@ -120,13 +120,13 @@ def _add_parameters(model: Any, saved: dict[str, Any], parameters: dict[str, Any
     model.set_parameters(parameters, *args, **kwargs)
 
 
-def prepare_for_file(model: Any, path: Any) -> Normaliser:
-    """Give a model the networks that a file's weights need. Return the statistics that ``save`` put there."""
+def check_file(model: Any, path: Any) -> Normaliser:
+    """Refuse a file whose weights are for the networks of format 1, if ours differ. Return its saved statistics."""
     data: Any = load_from_zip_file(_split(path, ("policy_class", "policy_kwargs"))[0])[0]
-    if data.get("_format", {}).get("version") == 1 and not fits_format_1(model.policy):
-        model._policy_options, model._last_state = model._policy_options | OLD_OPTIONS, None
-        model._setup_model()
-    return data.get("_policy_options", {}).get("normaliser") or Normaliser()
+    options = data.get("_policy_options", {})
+    if data.get("_format", {}).get("version") == 1 or all(options.get(n) == v for n, v in OLD_OPTIONS.items()):
+        require_old_networks(model.policy)
+    return options.get("normaliser") or Normaliser()
 
 
 def check_load_arguments(classes: Iterable[type], arguments: dict[str, Any]) -> None:

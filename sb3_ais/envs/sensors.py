@@ -13,6 +13,15 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.wrappers.utils import create_zero_array
 
 from sb3_ais.envs.minigrid import wrap_if_raw
+from sb3_ais.layout import ACTION_MASK
+
+
+def _with_mask_of(present: Any, shown: Any) -> Any:
+    """A copy of what shows. An action mask is a rule and no sensor, so it is always the present one."""
+    shown = copy.deepcopy(shown)
+    return (
+        {**shown, ACTION_MASK: present[ACTION_MASK]} if isinstance(present, dict) and ACTION_MASK in present else shown
+    )
 
 
 class HideEntries(gym.ObservationWrapper, RecordConstructorArgs):
@@ -27,7 +36,10 @@ class HideEntries(gym.ObservationWrapper, RecordConstructorArgs):
         space = env.observation_space
         if not (isinstance(space, spaces.Box) and len(space.shape) == 1):
             raise ValueError(f"HideEntries needs a flat Box, not {space}: apply FlattenObservation first.")
-        size, hidden = space.shape[0], np.array(list(entries) if isinstance(entries, Iterable) else entries, ndmin=1)
+        size, hidden = (
+            space.shape[0],
+            np.array(entries if isinstance(entries, np.ndarray | Integral) else list(entries), ndmin=1),
+        )
         if hidden.size and (hidden.dtype.kind not in "iu" or not ((-size <= hidden) & (hidden < size)).all()):
             raise ValueError(f"entries must be indices into the observation's {size} entries, not {hidden.tolist()}.")
         self._kept = np.delete(np.arange(size), hidden.astype(int))
@@ -47,12 +59,14 @@ class DropFrames(gym.ObservationWrapper, RecordConstructorArgs):
 
     :param env: Any env
     :param probability: The chance of losing each
-    :param hold: Show the last one that arrived in its place. By default zeros show, or the nearest that the space has.
+    :param hold: Show the last one that arrived in its place. By default zeros show, or an id's first category.
     """
 
     def __init__(self, env: gym.Env, probability: float, hold: bool = False):
         if not (isinstance(probability, Real) and 0 <= float(probability) <= 1):
             raise ValueError(f"probability must be a number between 0 and 1, not {probability!r}.")
+        if hold not in (True, False):
+            raise ValueError(f"hold must be True or False, not {hold!r}.")
         RecordConstructorArgs.__init__(self, probability=probability, hold=hold)
         gym.ObservationWrapper.__init__(self, wrap_if_raw(env))
         self.probability: float = probability
@@ -72,7 +86,8 @@ class DropFrames(gym.ObservationWrapper, RecordConstructorArgs):
         return observation
 
     def observation(self, observation: Any) -> Any:
-        return copy.deepcopy(self._stand_in) if self._rng.random() < self.probability else self._arrive(observation)
+        lost = self._rng.random() < self.probability
+        return _with_mask_of(observation, self._stand_in) if lost else self._arrive(observation)
 
 
 class DelayFrames(gym.ObservationWrapper, RecordConstructorArgs):
@@ -96,4 +111,4 @@ class DelayFrames(gym.ObservationWrapper, RecordConstructorArgs):
 
     def observation(self, observation: Any) -> Any:
         self._on_the_way.append(copy.deepcopy(observation))
-        return copy.deepcopy(self._on_the_way[0])
+        return _with_mask_of(observation, self._on_the_way[0])

@@ -110,6 +110,9 @@ class AIS(nn.Module):
         super().__init__()
         if issubclass(features_extractor_class, AISFeaturesExtractor):
             raise ValueError("The AIS builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
+        for name in ("read_changes", "plain_images"):
+            if options[name] not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {options[name]!r}.")
         if ais_target not in ("observation", "z"):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         self.observation_space, self.action_space, self._options = observation_space, action_space, options

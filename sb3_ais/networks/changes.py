@@ -18,6 +18,11 @@ from sb3_ais.layout import CHANGES, Arrays, Layout, Leaf
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+def has_changes(leaf: Leaf) -> bool:
+    """Whether an array holds numbers that tell of the world."""
+    return leaf.kind == "vector" and leaf.n_changing > 0
+
+
 class Changes:
     """
     Adds the array, which is 0 when an episode starts, to batches of observations.
@@ -30,7 +35,7 @@ class Changes:
 
     def __init__(self, layout: Layout, on: bool):
         self.plain, self.layout = layout, copy.copy(layout)
-        self.leaves = [leaf for leaf in layout.leaves if on and leaf.kind == "vector" and leaf.n_changing]
+        self.leaves = [leaf for leaf in layout.leaves if on and has_changes(leaf)]
         self.size = sum(leaf.size for leaf in self.leaves)
         self.state_dim = 2 * self.size + 1 if self.size else 0
         if self.size:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_ais.layout import CHANGES, MIN_CNN_SIDE, Layout, Leaf
+from sb3_ais.networks.changes import has_changes
 from sb3_ais.networks.one_hot import OneHot, OneHotLinear
 from sb3_ais.networks.scaling import Standardiser
 
@@ -113,10 +114,21 @@ class ObservationEncoder(BaseFeaturesExtractor):
         ]
         return parts[0] if len(parts) == 1 else th.cat(parts, 1)
 
+    def _drop_wild_changes(self, numbers: th.Tensor) -> None:
+        """Zero each change to or from a wild value. Such changes differ from each other, and so would not look wild."""
+        assert self.standardiser is not None
+        *leaves, last = self.numeric
+        (columns,) = np.repeat([has_changes(leaf) for leaf in leaves], [leaf.size for leaf in leaves]).nonzero()
+        values, changes = numbers[:, columns], numbers[:, -last.size :]
+        changes.masked_fill_(self.standardiser.wild(columns, values, values + changes), 0.0)
+
     def observe(self, observation: Any) -> None:
         """Gather a batch for the running statistics."""
         if self.standardiser is not None:
-            self.standardiser.update(self._numbers(observation))
+            numbers = self._numbers(observation)
+            if self.numeric[-1].key == CHANGES:
+                self._drop_wild_changes(numbers)
+            self.standardiser.update(numbers)
         for leaf, channels in zip(self.images, self.channels, strict=True):
             if isinstance(channels, Standardiser):
                 pixels = leaf.channels_first(leaf.of(observation)).movedim(1, 3).flatten(0, 2)

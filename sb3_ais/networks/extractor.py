@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from numbers import Integral
 from typing import Any
 
 import torch as th
@@ -44,7 +45,7 @@ def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, op
         if option not in (*known, "hidden_size") and not takes_any:
             raise ValueError(f"The {cls.__name__} has no option {option!r}: remove it. It has {list(known)}.")
         is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout"))
-        if is_size and not (isinstance(value, int) and value >= 1):
+        if is_size and not (isinstance(value, Integral) and int(value) >= 1):
             raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
     built = cls(input_dim, hidden_size, **options)  # type: ignore[call-arg]
     if not isinstance(memory, str):

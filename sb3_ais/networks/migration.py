@@ -60,18 +60,21 @@ def upgrade_model(model: Any) -> None:
     model._format = model._format | {"version": 2}
 
 
-def fits_format_1(policy: Any) -> bool:
-    """Whether a policy's networks would make of such weights what the old ones did."""
+def require_old_networks(policy: Any) -> None:
+    """Raise a ``ValueError`` unless a policy would make of format 1's weights what the old networks did."""
     ais = policy.ais
-    has_images = any(leaf.kind == "image" for leaf in ais.layout.leaves)
-    return not ais.changes.size and (ais.options["plain_images"] or not has_images)
+    if ais.changes.size or (
+        any(leaf.kind == "image" for leaf in ais.layout.leaves) and not ais.options["plain_images"]
+    ):
+        raise ValueError(
+            f"These weights are for the networks of 0.1.0: use load, or add {OLD_OPTIONS} to policy_kwargs."
+        )
 
 
 def upgrade_weights(module: nn.Module, weights: dict[str, th.Tensor], prefix: str, *_: Any) -> None:
     """Bring a state dict to the current format, as a hook before ``module`` loads it."""
     if f"{prefix}heads.reward.0.weight" in weights:
-        if not fits_format_1(module):
-            raise ValueError(f"These weights are of format 1: build the agent with policy_kwargs={OLD_OPTIONS}.")
+        require_old_networks(module)
         for key in [key for key in weights if key.startswith(prefix)]:
             first, dot, rest = key.removeprefix(prefix).partition(".")
             weights[f"{prefix}{_MOVED.get(first, first)}{dot}{rest}"] = weights.pop(key)

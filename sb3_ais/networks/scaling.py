@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_ais.networks.moments import COUNT, FENCE, MEAN, ROW_SIZE, STD, pool, take_in
+from sb3_ais.networks.moments import COUNT, FENCE, MEAN, REACH, ROW_SIZE, STD, pool, take_in
 
 #: A size of reward is believed once this many of the last ``PAYING_ROLLOUTS`` rollouts that paid have reached it.
 WITNESSES, PAYING_ROLLOUTS = 3, 50
@@ -77,6 +77,13 @@ class Standardiser(nn.Module):
         records = self.records.numpy(force=True)
         take_in(records, _doubles(values))
         _store(self.records, records)
+
+    def wild(self, entries: np.ndarray, values: th.Tensor, others: th.Tensor) -> th.Tensor:
+        """Where either of two batches of some entries would be left out, once the first had been gathered."""
+        records = self.records.numpy(force=True)[entries]
+        take_in(records, _doubles(values))
+        mean, reach = values.new_tensor(records[:, [MEAN, REACH]].T)
+        return th.maximum((values - mean).abs(), (others - mean).abs()) > FENCE * reach
 
     def _gain(self, records: np.ndarray) -> np.ndarray:
         std = records[:, STD]

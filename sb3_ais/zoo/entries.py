@@ -92,5 +92,9 @@ def choose_entry(
 def write_config(folder: Path, env_id: str, hyperparams: dict[str, Any]) -> str:
     """Write a YAML that leaves the zoo no choice of entry, and return its path."""
     path = folder / "entry.yml"
+    # The zoo would take these for schedules of its own, and they are the defaults.
+    hyperparams = {
+        key: v for key, v in hyperparams.items() if not (key in ("learning_rate", "clip_range") and v == "auto")
+    }
     path.write_text(yaml.safe_dump({env_id: hyperparams}, sort_keys=False), encoding="utf-8")
     return str(path)

@@ -166,8 +166,10 @@ def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path)
 
 def test_epochs_that_are_set_on_the_way_stay():
     model = small(AISPPO, Noise()).learn(16)
-    model.n_epochs = 2
-    assert model.learn(32).n_epochs == 2
+    model.n_epochs, model.num_timesteps = model.n_epochs, 10**6
+    assert model.learn(1, reset_num_timesteps=False).n_epochs == 10
+    model.n_epochs = model.batch_size = "auto"
+    assert model.learn(1, reset_num_timesteps=False).n_epochs == 3 and model.batch_size == 16
 
 
 @pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 64, 1), (3, 32, 2), (100, 32, 13)])

@@ -4,8 +4,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
-from sb3_ais.envs import DelayFrames, DropFrames, HideEntries
-from tests.toys import Counter, Noise
+from sb3_ais.envs import DelayFrames, DropFrames, HideEntries, MaskInObservation
+from tests.toys import Counter, Masked, Noise
 
 
 class InPlace(gym.Env):
@@ -48,6 +48,13 @@ def test_frames_drop_at_the_given_rate_and_as_the_seed_says():
     assert shown(env, 2000) == blanked.tolist() != shown(env, 2000, seed=1)
     assert shown(DropFrames(InPlace(), 0.3, hold=True), 2000) == np.maximum.accumulate(blanked).tolist()
     assert shown(DropFrames(InPlace(), 1), 2) == [1, 0, 0]
+
+
+@pytest.mark.parametrize("wrap", [lambda env: DropFrames(env, 0.5), lambda env: DelayFrames(env, 2)])
+def test_an_action_mask_is_never_lost_or_late(wrap):
+    env = wrap(MaskInObservation(Masked()))
+    env.reset(seed=0)
+    assert all((env.step(0)[0]["action_mask"] == env.unwrapped.action_masks()).all() for _ in range(20))
 
 
 def test_dropping_leaves_the_task_as_it_was():

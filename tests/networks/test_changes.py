@@ -65,6 +65,13 @@ class Drift(gym.Env):
         return self.position, reward, self.left == 0, False, {}
 
 
+def test_a_code_for_no_reading_does_not_set_the_scale_of_the_changes():
+    rng = np.random.default_rng(0)
+    env = gym.wrappers.TransformObservation(Drift(), lambda seen: np.where(rng.random() < 0.3, -1e7, seen), None)
+    gain = small(AISPPO, env, n_steps=256, seed=0).learn(1024).ais.generator.encoder.standardiser.gain
+    assert 0.5 < 1 / gain[1] < 1.1
+
+
 def test_a_tiny_velocity_is_seen():
     returns = []
     for on in (True, False):

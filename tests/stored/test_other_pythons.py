@@ -28,6 +28,6 @@ def test_a_scripts_class_must_be_given_again():
     options = {"lstm_hidden_size": 4, "ais_hidden_size": 4, "net_arch": [4], "activation_fn": nn.ReLU}
     options["features_extractor_kwargs"] = {"features_dim": 4}
     model = AISPPO.load(FOLDER / "class_in_main.zip", custom_objects={"policy_kwargs": options})
-    fresh = AISPPO("MlpLstmPolicy", "CartPole-v1", policy_kwargs=options)
+    fresh = AISPPO("MlpLstmPolicy", "CartPole-v1", policy_kwargs=options | {"read_changes": False})
     fresh.set_parameters(FOLDER / "class_in_main.zip")
     assert fresh.policy.action_net.weight.equal(model.policy.action_net.weight)

@@ -44,10 +44,20 @@ def test_a_stored_model_acts_the_same_and_learns_on(folder, name, tmp_path):
     assert 0 < (weights(model) - before).abs().max() < 0.5
 
 
-def test_a_stored_policy_and_its_weights_act_the_same(folder):
+def test_a_stored_policy_and_its_weights_act_the_same(folder, tmp_path):
     stored, (algo, make_env, _) = dict(np.load(folder / "order_quantity.npz")), CASES["order_quantity"]
-    fresh = algo("MlpLstmPolicy", make_env(), policy_kwargs=algo.load(folder / "order_quantity.zip").policy_kwargs)
-    fresh.set_parameters(str(folder / "order_quantity.zip"))
+    path = folder / "order_quantity.zip"
+    algo.load(path).save(tmp_path / "again.zip")
+    options = algo.load(path).policy_kwargs
+    fresh = algo("MlpLstmPolicy", make_env(), policy_kwargs=options)
+    if folder.name == "format_1":
+        before = weights(fresh)
+        for file in (path, tmp_path / "again.zip"):
+            with pytest.raises(ValueError, match="read_changes"):
+                fresh.set_parameters(file)
+        assert weights(fresh).equal(before)
+        fresh = algo("MlpLstmPolicy", make_env(), policy_kwargs=options | OLD_OPTIONS)
+    fresh.set_parameters(str(path))
     for policy in (AISPolicy.load(folder / "order_quantity.pt"), fresh.policy):
         agent = Agent(policy)
         actions = [agent.act(observation) for observation in history_of(stored, policy.layout)]
