@@ -33,6 +33,7 @@ MiniGrid-MultiRoom-N4-S5-v1: &minigrid
   gamma: 0.98
   ent_coef: 0.01
   barrier_coef: 0.04
+  kl_coef: 0
   vf_coef: 0.5
   ais_coef: 10
   ais_lambda: 0.9
@@ -188,6 +189,7 @@ MiniGrid-WFC-RoomsFabric-v0: *minigrid
 sb3_ais/Tiger-v0: &finite
   policy: MlpLstmPolicy
   barrier_coef: 0
+  kl_coef: 0
   vec_env_wrapper: sb3_ais.envs.batch_finite
   n_envs: 128
   n_timesteps: 1208320
@@ -277,6 +279,7 @@ MountainCarContinuousNoVel-v0:
   n_epochs: 4
   gamma: 0.997
   clip_range: 0.2
+  kl_coef: 0
   # Noise that lasts is what first swings the car up the hill.
   use_sde: true
   sde_sample_freq: 16
@@ -296,6 +299,7 @@ popgym-RepeatPreviousHard-v0: &cards
   gae_lambda: 0.5
   ent_coef: 0.0
   barrier_coef: 0.002
+  kl_coef: 0
   ais_coef: 2
   ais_lambda: 1.0
   policy_kwargs:
@@ -324,6 +328,7 @@ sb3_ais/BlindCatch-v0:
   gae_lambda: 0.8
   # With less, the paddle settles on a wrong way for some balls, and never tries another.
   barrier_coef: 0.05
+  kl_coef: 0
   ais_coef: 5
   ais_lambda: 0.9
   policy_kwargs: {memory: lstm, features_extractor_kwargs: {features_dim: 128}}

@@ -134,7 +134,8 @@ def vec(env_class, n_envs, **kwargs):
 def small(algo, env, policy="MlpLstmPolicy", policy_kwargs=None, **kwargs):
     """A model that is quick to build and train."""
     policy_kwargs = {"lstm_hidden_size": 16, "ais_hidden_size": 16} | (policy_kwargs or {})
-    return algo(policy, env, **{"n_steps": 16, "seed": SEED, "policy_kwargs": policy_kwargs} | kwargs)
+    epochs = {} if algo.action_values else {"n_epochs": 3}
+    return algo(policy, env, **{"n_steps": 16, "seed": SEED, "policy_kwargs": policy_kwargs} | epochs | kwargs)
 
 
 def lively(model):

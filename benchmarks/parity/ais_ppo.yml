@@ -13,4 +13,5 @@ CartPoleNoVel-v1:
   learning_rate: lin_0.001
   clip_range: lin_0.2
   policy_kwargs: "dict(ortho_init=False, activation_fn=nn.ReLU, lstm_hidden_size=64, enable_critic_lstm=True, net_arch=[64])"
+  kl_coef: 0
   ais_coef: 0

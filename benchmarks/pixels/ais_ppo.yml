@@ -13,6 +13,7 @@ default:
   gae_lambda: 0.75
   ent_coef: 0.01
   barrier_coef: 0.04
+  kl_coef: 0
   ais_coef: 10
   ais_lambda: 0.9
   policy_kwargs: {features_extractor_kwargs: {features_dim: 128}}

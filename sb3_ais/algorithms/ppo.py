@@ -13,6 +13,9 @@ from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
 
+#: The least that keeps a solved task solved through ten epochs; more slows the start
+KL_COEF = 0.3
+
 
 class AISPPO(AISAlgorithm):
     """
@@ -54,6 +57,9 @@ class AISPPO(AISAlgorithm):
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
         useless so far, which an entropy bonus does not. ``"auto"`` is 0.015, or 0 for a ``Box``.
+    :param kl_coef: Weight of the KL divergence from the rollout's policy. Clipping only stops pushing a policy that has
+        gone too far, while momentum and the other losses carry it on; this pulls it back. ``"auto"`` is 0.3, or 0
+        if the advantages are not normalised.
     :param ais: An ``AIS``, or the path of its file, to start from. The agent takes a copy.
     :param freeze_ais: Keep that AIS as it is, and train only the actor and the critic
     :param backend: ``"reference"`` turns the kernels off, and runs plain torch
@@ -71,6 +77,7 @@ class AISPPO(AISAlgorithm):
     }
     clip_range: Any
     clip_range_vf: Any
+    kl_coef: Any
 
     def __init__(
         self,
@@ -106,6 +113,7 @@ class AISPPO(AISAlgorithm):
         bptt_steps: int | Literal["auto"] = "auto",
         normalize_value: bool = True,
         barrier_coef: float | Literal["auto"] = "auto",
+        kl_coef: float | Literal["auto"] = "auto",
         ais: AIS | str | os.PathLike[str] | None = None,
         freeze_ais: bool = False,
         backend: Literal["auto", "reference"] = "auto",
@@ -116,6 +124,9 @@ class AISPPO(AISAlgorithm):
         if vars(self)["n_epochs"] != settings.AUTO:
             self.n_epochs = settings.count("n_epochs", self.n_epochs)
         super()._check_settings()
+        if self.kl_coef == settings.AUTO:
+            self.kl_coef = KL_COEF if self.normalize_advantage else 0.0
+        self.kl_coef = settings.number("kl_coef", self.kl_coef)
         self.clip_range = settings.schedule("clip_range", self.clip_range)
         if self.clip_range_vf is not None:
             self.clip_range_vf = settings.schedule("clip_range_vf", self.clip_range_vf)
@@ -128,4 +139,5 @@ class AISPPO(AISAlgorithm):
 
     def _loss_options(self) -> dict[str, Any]:
         left = self._current_progress_remaining
-        return {"clip_range": self.clip_range(left), "clip_range_vf": self.clip_range_vf and self.clip_range_vf(left)}
+        limits = {"clip_range": self.clip_range(left), "clip_range_vf": self.clip_range_vf and self.clip_range_vf(left)}
+        return limits | {"kl_coef": self.kl_coef}

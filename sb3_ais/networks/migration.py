@@ -34,6 +34,8 @@ def upgrade_attributes(model: Any) -> None:
         old = vars(model)
         model._policy_options = {"id_counts": old.pop("_id_counts")} | OLD_OPTIONS
         model.auto_batches = (1024, 4, 1, 512) if model.algorithm_name == "AISPPO" else (128, 1, 1, 256)
+        if old.get("kl_coef") == "auto":
+            model.kl_coef = 0.0
         square, sums, n_rollouts = old.pop("_return_square"), old.pop("_running_returns"), old.pop("_n_rollouts")
         model._return_scale = type(model._return_scale)(sums, float(square), float(square), n_rollouts)
 

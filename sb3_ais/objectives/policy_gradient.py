@@ -50,7 +50,7 @@ def standardised(advantages: th.Tensor, least_spread: float) -> th.Tensor:
 
 def approximate_kl(batch: Evaluation) -> th.Tensor:
     """Schulman's estimate of how far the policy has moved from the rollout's."""
-    log_ratio = batch.log_probs.detach() - batch.old_log_probs
+    log_ratio = batch.log_probs - batch.old_log_probs
     return (log_ratio.expm1() - log_ratio).mean()
 
 
@@ -84,6 +84,7 @@ class PolicyGradient:
     :param unit: The rewards that are 1 in the critic's loss
     :param least_spread: See ``standardised``; None leaves the advantages as they are
     :param clip_range: None for the plain policy gradient
+    :param kl_coef: Weight of ``approximate_kl``
     :param critic: Whether there is a critic to train
     :param stop_gradient: Keep all of it from training the AIS
     """
@@ -96,12 +97,15 @@ class PolicyGradient:
     least_spread: float | None
     clip_range: float | None = None
     clip_range_vf: float | None = None
+    kl_coef: float = 0.0
     critic: bool = True
     stop_gradient: bool = False
 
     def weights(self) -> dict[str, float]:
         weights = {"policy_gradient_loss": 1.0, "value_loss": self.vf_coef, "entropy_loss": self.ent_coef}
-        return weights | ({"barrier_loss": self.barrier_coef} if self.barrier_coef else {})
+        return (
+            weights | ({"barrier_loss": self.barrier_coef} if self.barrier_coef else {}) | {"approx_kl": self.kl_coef}
+        )
 
     def settings_to_log(self) -> dict[str, float]:
         return {name: value for name in ("clip_range", "clip_range_vf") if (value := getattr(self, name)) is not None}
@@ -124,9 +128,15 @@ class PolicyGradient:
         before = old["log_probs"], old["values"] / unit, old["returns"] / unit
         seen = Evaluation(score.log_prob, *new, *before, self.scaled(old["advantages"]), unit)  # type: ignore[call-arg]
         actor, critic, logs = self.losses(seen)
-        values = actor, critic, -score.entropy.mean(), *([score.barrier()] if self.barrier_coef else [])
+        values = (
+            actor,
+            critic,
+            -score.entropy.mean(),
+            *([score.barrier()] if self.barrier_coef else []),
+            approximate_kl(seen),
+        )
         terms = {
             name: Term(weight, value, unit**2 if name == "value_loss" else 1.0)
             for (name, weight), value in zip(self.weights().items(), values, strict=True)
         }
-        return terms | {"approx_kl": approximate_kl(seen)} | logs | self.settings_to_log()
+        return terms | logs | self.settings_to_log()

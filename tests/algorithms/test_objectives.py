@@ -98,6 +98,7 @@ def check_terms(model, expected, barrier_coef=0.0):
     assert {name: logs[name] for name in expected} == pytest.approx(expected, rel=1e-4, abs=1e-6)
     total = expected["policy_gradient_loss"] + 0.3 * expected["entropy_loss"] + 0.7 * expected["value_loss"] / 10**2
     total += barrier_coef * expected.get("barrier_loss", 0)
+    total += 0.3 * expected["approx_kl"] * (isinstance(model, AISPPO) and model.normalize_advantage)
     total += 3 * (0.25 * expected["ais_reward_loss"] + 0.75 * expected["ais_transition_loss"])
     assert loss.item() == pytest.approx(total, rel=1e-4)
 

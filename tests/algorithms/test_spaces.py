@@ -165,7 +165,7 @@ def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path)
 
 
 def test_epochs_that_are_set_on_the_way_stay():
-    model = small(AISPPO, Noise()).learn(16)
+    model = small(AISPPO, Noise(), n_epochs="auto").learn(16)
     model.n_epochs, model.num_timesteps = model.n_epochs, 10**6
     assert model.learn(1, reset_num_timesteps=False).n_epochs == 10
     model.n_epochs = model.batch_size = "auto"

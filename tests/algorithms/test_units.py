@@ -150,7 +150,7 @@ class Gamble(Cue):
 @pytest.mark.parametrize("prize", [10_000, -10_000])
 def test_a_rare_large_reward_decides_the_policy(algo, prize):
     shares, model = [], algo("MlpLstmPolicy", vec(Gamble, 8, prize=prize, tries=itertools.count(100)), seed=SEED)
-    model.learn(30_000, AfterRollout(lambda _: shares.append((model.rollout_buffer.actions == (prize > 0)).mean())))
+    model.learn(24_000, AfterRollout(lambda _: shares.append((model.rollout_buffer.actions == (prize > 0)).mean())))
     # Between two prizes the policy drifts the other way, so no single moment tells.
     assert np.mean(shares[len(shares) // 2 :]) > 0.6
 

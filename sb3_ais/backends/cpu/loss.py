@@ -77,15 +77,15 @@ class Loss:
         old, advantages, figures, slope = (
             tape.input("log_probs", 1),
             tape.input("advantages", 1),
-            *map(tape.matrix, (3, 1)),
+            *map(tape.matrix, (3, 2)),
         )
         tape.call(losses.surrogate, log_prob, log_prob.value, old.value, advantages.value, self.clip, figures, slope)
-        self._add("policy_gradient_loss", ops.figure(tape, figures[:, :1], (log_prob, slope)))
+        self._add("policy_gradient_loss", ops.figure(tape, figures[:, :1], (log_prob, slope[:, :1])))
         self._add("entropy_loss", entropy, -1.0)
         if "barrier_loss" in self.weights:
             require(barrier)
             self._add("barrier_loss", barrier, mean="per option")  # type: ignore[arg-type]
-        self._add("approx_kl", Node(figures[:, 1:2], tape.steps))
+        self._add("approx_kl", ops.figure(tape, figures[:, 1:2], (log_prob, slope[:, 1:])))
         if objective.clip_range is not None:
             self._add("clip_fraction", Node(figures[:, 2:], tape.steps))
         if objective.critic:

@@ -11,7 +11,11 @@ def surrogate(
     first: int, last: int, log_probs: Matrix, old: Matrix, advantages: Matrix, clip: Vector, figures: Matrix,
     slopes: Matrix,
 ) -> None:  # fmt: skip
-    """PPO's loss or, if ``clip`` is negative, the plain one. Then the approximate KL, and whether it was clipped."""
+    """
+    PPO's loss or, if ``clip`` is negative, the plain one. Then the approximate KL, and whether it was clipped.
+
+    The slopes are those of the first two.
+    """
     for row in range(first, last):
         change, advantage = log_probs[row][0] - old[row][0], advantages[row][0]
         growth = math.expm1(change)
@@ -22,7 +26,8 @@ def surrogate(
             loss, slope = -advantage * (F(1) + held), F(0)
         else:
             loss = slope = -advantage * (F(1) + growth)
-        figures[row][0], figures[row][1], figures[row][2], slopes[row][0] = loss, growth - change, held != growth, slope
+        figures[row][0], figures[row][1], figures[row][2] = loss, growth - change, held != growth
+        slopes[row][0], slopes[row][1] = slope, growth
 
 
 @Kernel
