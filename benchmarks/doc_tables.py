@@ -251,6 +251,7 @@ TABLES = {
     "defaults": ("defaults.csv", defaults),
     "entries": ("entries.csv", entries),
     "memories": ("memories.csv", memories),
+    "nine": ("nine.csv", summary(GRIDS[2:6] + GRIDS[8:13])),
     "mingru": ("mingru.csv", summary()),
     "distractors": ("distractors.csv", distractors),
     "planning_agents": ("planning_agents.jsonl", planning_agents),

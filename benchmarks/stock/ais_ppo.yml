@@ -1,0 +1,1 @@
+../defaults/ais_ppo.yml
