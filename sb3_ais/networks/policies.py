@@ -29,8 +29,6 @@ from sb3_ais.threads import few_threads, is_small
 FORGETFUL_CALLS = 3
 #: From this many observations on, a backend's own step repays checking that it still fits the policy
 LARGE_BATCH = 128
-#: Of continuous actions, in units of half their range
-LOG_STD_INIT = math.log(0.5)
 
 
 def _backends() -> Any:
@@ -101,10 +99,11 @@ class AISPolicy(ActorCriticPolicy):
         self._options |= {"share_features_extractor": share_features_extractor, "action_values": action_values}
         kwargs |= {name: self._ais_options.get(name, True) for name in ("ortho_init", "normalize_images")}
         net_arch = {"pi": [64], "vf": [64]} if net_arch is None else net_arch
-        arguments: dict[str, Any] = {"log_std_init": LOG_STD_INIT} | kwargs
-        super().__init__(observation_space, action_space, lr_schedule, net_arch, **arguments)
+        in_range_units = "log_std_init" not in kwargs
+        kwargs.setdefault("log_std_init", math.log(0.5))  # A quarter of the range
+        super().__init__(observation_space, action_space, lr_schedule, net_arch, **kwargs)
         # A user who gives a deviation gives it in the env's units, and gets SB3's way with them.
-        self.actions_in_range_units.fill_("log_std_init" not in kwargs)
+        self.actions_in_range_units.fill_(in_range_units)
         migration.keep_action_units(self, None)
         self.register_load_state_dict_pre_hook(migration.upgrade_weights)
         self.register_load_state_dict_post_hook(migration.keep_action_units)
