@@ -13,7 +13,7 @@ from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
 
-#: The least that keeps a solved task solved through ten epochs; more slows the start
+#: Enough to keep a solved task solved through ten epochs; more slows the start
 KL_COEF = 0.3
 
 

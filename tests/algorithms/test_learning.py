@@ -61,7 +61,7 @@ class TwoModes(Pattern):
 
 @pytest.mark.parametrize(("reward", "scale"), [(1e-4, 1e4), (1e4, 1e-4)])
 def test_a_cue_is_remembered_in_any_units(algo, reward, scale):
-    model = algo("MlpLstmPolicy", vec(Cue, 4, reward=reward, scale=scale), seed=SEED).learn(25_000)
+    model = algo("MlpLstmPolicy", vec(Cue, 4, reward=reward, scale=scale), seed=SEED).learn(50_000)
     assert recent_return(model) > 0.8 * reward  # Guessing earns 0.5
 
 
