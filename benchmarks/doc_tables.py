@@ -151,6 +151,16 @@ def planning_agents(saved: dict) -> str:
     return markdown(header, rows, 2)
 
 
+def planning_tiger(saved: dict) -> str:
+    rows = []
+    for algo, arm in pd.json_normalize(saved["rows"]).sort_values("seed").groupby("algo"):
+        values = (", ".join(map("{:.1f}".format, arm[name])) for name in ("likeliest", "estimates.value.mean"))
+        rows.append(
+            [AGENTS[algo], *values, f"{arm['steps'].median() / 1e6:.2f}M", f"{arm['cpu_seconds'].median():.0f}"]
+        )
+    return markdown(["Algorithm", "Likeliest actions", "Sampled actions", "Steps", "CPU s"], rows)
+
+
 def solving_time(run: dict) -> str:
     return f"stopped at {run['seconds']:.1f}" if run["stopped"] else f"{run['seconds']:.3f}"
 
@@ -255,7 +265,7 @@ TABLES = {
     "mingru": ("mingru.csv", summary()),
     "distractors": ("distractors.csv", distractors),
     "planning_agents": ("planning_agents.jsonl", planning_agents),
-    "planning_tiger": ("planning_tiger.jsonl", planning_agents),
+    "planning_tiger": ("planning_tiger.jsonl", planning_tiger),
 } | {name: (f"{name}.json", table) for name, table in SAVED.items()}
 
 

@@ -270,6 +270,7 @@ CartPoleNoVel-v1:
   gamma: 0.99
   # A slight lean takes the cart off the track a hundred steps later, and the advantages must reach that far.
   gae_lambda: 0.98
+  barrier_coef: 0.015
 
 MountainCarContinuousNoVel-v0:
   <<: *control
@@ -312,9 +313,27 @@ popgym-RepeatPreviousMedium-v0:
   n_timesteps: 307200
 popgym-AutoencodeEasy-v0: *cards
 
+# The memory files each place under its colour. As numbers the table has changes, which show the card just turned.
+popgym-ConcentrationEasy-v0:
+  <<: *cards
+  env_wrapper: gymnasium.wrappers.FlattenObservation
+  callback: sb3_ais.schedules.EntropyDecay
+  n_timesteps: 5120000
+  batch_size: 1024
+  gamma: 0.7
+  ent_coef: 0.01
+  barrier_coef: 0
+  ais_coef: 10
+  policy_kwargs:
+    memory: lookup
+    lstm_hidden_size: 64
+    lstm_kwargs: {keys: 8, clock: false}
+    net_arch: {pi: [128], vf: [32]}
+
 popgym-RepeatPreviousEasy-v0:
   <<: *control
   n_timesteps: 51200
+  barrier_coef: 0.015
 
 sb3_ais/BlindCatch-v0:
   policy: CnnLstmPolicy

@@ -9,7 +9,9 @@ from sb3_ais._lazy import lazy_names
 if TYPE_CHECKING:
     from sb3_ais.agent import Agent as Agent
     from sb3_ais.algorithms.actor_critic import AISActorCritic as AISActorCritic
+    from sb3_ais.algorithms.dqn import AISDQN as AISDQN
     from sb3_ais.algorithms.ppo import AISPPO as AISPPO
+    from sb3_ais.algorithms.sac import AISSAC as AISSAC
     from sb3_ais.data.sequences import Sequences as Sequences
     from sb3_ais.networks.ais import AIS as AIS
     from sb3_ais.networks.extractor import AISFeaturesExtractor as AISFeaturesExtractor
@@ -23,6 +25,8 @@ __all__, __getattr__ = lazy_names(
         "networks.ais": "AIS",
         "algorithms.ppo": "AISPPO",
         "algorithms.actor_critic": "AISActorCritic",
+        "algorithms.sac": "AISSAC",
+        "algorithms.dqn": "AISDQN",
         "networks.extractor": "AISFeaturesExtractor",
         "agent": "Agent",
         "training.learner": "Learner",

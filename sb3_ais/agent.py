@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
+from sb3_ais.algorithms.base import AISAlgorithm, policy_of
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.networks.requests import read_request
 from sb3_ais.threads import few_threads

@@ -12,14 +12,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 #: A part may import itself and lower levels.
 LEVELS = [
-    {"_jit", "_lazy", "saving", "threads", "__version__"},
+    {"_checks", "_jit", "_lazy", "saving", "threads", "__version__"},
     {"objectives", "tabular", "layout", "schedules"},
     {"envs"},
     {"data"},
     {"networks", "novelty"},
     {"backends"},
     {"training", "vec_ais"},
-    {"algorithms", "AISPPO", "AISActorCritic"},
+    {"algorithms", "AISPPO", "AISActorCritic", "AISSAC", "AISDQN"},
     {"zoo", "analysis", "agent", "Agent"},
     {"benchmark"},
     {"cli"},
@@ -72,7 +72,7 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    from sb3_ais.algorithms.on_policy import AISAlgorithm
+    from sb3_ais.algorithms.base import AISAlgorithm
 
     learn = AISAlgorithm.learn
     monkeypatch.setattr(AISAlgorithm, "learn", lambda model, _=None, *args, **kwargs: learn(model, 1, *args, **kwargs))

@@ -171,3 +171,20 @@ def whole_batch(model):
 def whole_loss(model):
     """The loss and the logs of one minibatch that holds the whole rollout."""
     return model.make_learner().loss(whole_batch(model))
+
+
+def replaying(algo, env, policy_kwargs=None, **kwargs):
+    """Like ``small``, for an algorithm that learns from replay."""
+    sizes = {"lstm_hidden_size": 16, "ais_hidden_size": 16, "net_arch": [16]}
+    if "features_extractor_class" not in (policy_kwargs or {}):
+        sizes["features_extractor_kwargs"] = {"features_dim": 16}
+    given = {"learning_starts": 20, "batch_size": 32, "train_freq": 8, "gradient_steps": 2, "buffer_size": 5000}
+    return algo("MlpLstmPolicy", env, policy_kwargs=sizes | (policy_kwargs or {}), **{"seed": SEED} | given | kwargs)
+
+
+def stored(model, length=None):
+    """All that a model's replay holds, from each env's oldest row, with the state before that."""
+    replay = model.replay_buffer
+    envs, firsts = np.arange(replay.n_envs), replay.oldest
+    state = th.from_numpy(replay.arrays["states"][firsts % replay.capacity // 32, envs])
+    return model.make_targets().sequences(firsts, envs, length or (replay.heads - firsts).max() + 1, state)

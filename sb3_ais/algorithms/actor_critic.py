@@ -7,8 +7,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_ais._checks import flag
 from sb3_ais.algorithms import settings
-from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.algorithms.on_policy import AISOnPolicy
 from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
@@ -17,7 +18,7 @@ from sb3_ais.networks.policies import AISPolicy
 RATES = ("learning_rate", "critic_learning_rate", "ais_learning_rate")
 
 
-class AISActorCritic(AISAlgorithm):
+class AISActorCritic(AISOnPolicy):
     """
     A policy-gradient actor and a Q(z, a) critic on an AIS, each of the three with a step size of its own.
 
@@ -90,8 +91,8 @@ class AISActorCritic(AISAlgorithm):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        self.stop_gradient = settings.flag("stop_gradient", self.stop_gradient)
-        self.monte_carlo = settings.flag("monte_carlo", self.monte_carlo)
+        self.stop_gradient = flag("stop_gradient", self.stop_gradient)
+        self.monte_carlo = flag("monte_carlo", self.monte_carlo)
         if self.stop_gradient and not (self.ais_coef or self.freeze_ais):
             raise ValueError("With stop_gradient=True and ais_coef=0 nothing would train the memory: change one.")
 

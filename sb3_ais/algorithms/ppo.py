@@ -7,8 +7,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_ais._checks import count, number
 from sb3_ais.algorithms import settings
-from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.algorithms.on_policy import AISOnPolicy
 from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
@@ -17,7 +18,7 @@ from sb3_ais.networks.policies import AISPolicy
 KL_COEF = 0.3
 
 
-class AISPPO(AISAlgorithm):
+class AISPPO(AISOnPolicy):
     """
     Recurrent PPO whose memory also learns to predict the next reward and observation. A drop-in for RecurrentPPO.
 
@@ -30,7 +31,8 @@ class AISPPO(AISAlgorithm):
         ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.
     :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and then falls to 3.
     :param gamma: The discount
-    :param gae_lambda: Trade-off between bias and variance of the advantages
+    :param gae_lambda: Trade-off between bias and variance of the advantages. ``"auto"`` is 0.95, and for discrete
+        actions it falls to 0.85 between 50,000 and 150,000 steps.
     :param clip_range: PPO's limit on the change of the probability ratio; may be a schedule. ``"auto"`` is 0.2, or
         0.14 for a ``Box``.
     :param clip_range_vf: The same for values, in the units of the reward; None for no limit
@@ -56,7 +58,8 @@ class AISPPO(AISAlgorithm):
         ``batch_size``; a number that does not fit into those two is refused.
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
-        useless so far, which an entropy bonus does not. ``"auto"`` is 0.015, or 0 for a ``Box``.
+        useless so far, which an entropy bonus does not. ``"auto"`` falls likewise from 0.015 to 0.003, and is
+        0 for a ``Box``.
     :param kl_coef: Weight of the KL divergence from the rollout's policy. Clipping only stops pushing a policy that has
         gone too far, while momentum and the other losses carry it on; this pulls it back. ``"auto"`` is 0.3, or 0
         if the advantages are not normalised.
@@ -70,10 +73,12 @@ class AISPPO(AISAlgorithm):
     auto_batches = (512, 8, 64, 512)
     auto_values: ClassVar = {
         "learning_rate": (settings.FallingRate(1e-3),) * 2,
+        # Once the critic knows something, the noise of later rewards makes the policy wander between close choices.
+        "gae_lambda": (settings.Drift(0.95, 0.85), 0.95),
         "clip_range": (0.2, 0.14),
         "ent_coef": (0.003, 0.0),
         # Without it a policy grows so sure of itself that one bad update can leave it going round in circles for good.
-        "barrier_coef": (0.015, 0.0),
+        "barrier_coef": (settings.Drift(0.015, 0.003), 0.0),
     }
     clip_range: Any
     clip_range_vf: Any
@@ -88,7 +93,7 @@ class AISPPO(AISAlgorithm):
         batch_size: int | Literal["auto"] | None = "auto",
         n_epochs: int | Literal["auto"] = "auto",
         gamma: float = 0.99,
-        gae_lambda: float = 0.95,
+        gae_lambda: float | Literal["auto"] = "auto",
         clip_range: float | Schedule | Literal["auto"] = "auto",
         clip_range_vf: float | Schedule | None = None,
         normalize_advantage: bool = True,
@@ -122,16 +127,16 @@ class AISPPO(AISAlgorithm):
 
     def _check_settings(self) -> None:
         if vars(self)["n_epochs"] != settings.AUTO:
-            self.n_epochs = settings.count("n_epochs", self.n_epochs)
+            self.n_epochs = count("n_epochs", self.n_epochs)
         super()._check_settings()
         if self.kl_coef == settings.AUTO:
             self.kl_coef = KL_COEF if self.normalize_advantage else 0.0
-        self.kl_coef = settings.number("kl_coef", self.kl_coef)
+        self.kl_coef = number("kl_coef", self.kl_coef)
         self.clip_range = settings.schedule("clip_range", self.clip_range)
         if self.clip_range_vf is not None:
             self.clip_range_vf = settings.schedule("clip_range_vf", self.clip_range_vf)
         if self.target_kl is not None:
-            self.target_kl = settings.number("target_kl", self.target_kl)
+            self.target_kl = number("target_kl", self.target_kl)
 
     def _fill_targets(self, buffer: Rollout, action_values: np.ndarray, bootstraps: np.ndarray) -> None:
         buffer.compute_returns(buffer.values, bootstraps, self.gamma, self.gae_lambda)

@@ -2,17 +2,20 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_ais._checks import count, flag, number
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.encoders import input_statistics
 from sb3_ais.networks.policies import AISPolicy
-from sb3_ais.training.learner import check_learning, number
+from sb3_ais.networks.replay_policies import QPolicy, SoftPolicy
+from sb3_ais.training.learner import check_learning
 
 AUTO = "auto"
 #: The backpropagation length that ``"auto"`` gives, if the rollout and the minibatch are that long
@@ -21,6 +24,8 @@ BPTT_STEPS = 32
 RATE_STEPS, LEAST_RATE = 20_000, 0.15
 #: ``"auto"`` gives the most epochs and the smallest minibatches for this many steps
 THRIFTY_STEPS, MOST_EPOCHS, FEWEST_EPOCHS = 50_000, 10, 3
+#: The steps by which a ``Drift`` is over
+DRIFT_END = 150_000
 #: Transitions in a rollout: far above real use, and past what fits in memory with any observation worth having
 MAX_ROLLOUT = 100_000_000
 
@@ -42,6 +47,16 @@ class FallingRate:
         return self.first * max(LEAST_RATE, (1 + self.steps / RATE_STEPS) ** -0.5)
 
 
+class Drift(NamedTuple):
+    """A setting that has its ``first`` value for ``THRIFTY_STEPS``, and then moves evenly to its ``last``."""
+
+    first: float
+    last: float
+
+    def at(self, steps: int) -> float:
+        return float(np.interp(steps, (THRIFTY_STEPS, DRIFT_END), self))
+
+
 def rate(model: Any, schedule: Schedule) -> float:
     """The present value of a schedule."""
     if isinstance(inner := getattr(schedule, "value_schedule", schedule), FallingRate):
@@ -49,28 +64,13 @@ def rate(model: Any, schedule: Schedule) -> float:
     return schedule(model._current_progress_remaining)
 
 
-def count(name: str, value: Any) -> int:
-    """Read a positive integer."""
-    parsed = number(name, value, low=1)
-    if not parsed.is_integer():
-        raise ValueError(f"{name} must be a whole number, not {value!r}.")
-    return int(parsed)
-
-
-def flag(name: str, value: Any) -> bool:
-    """Read a switch. A string such as ``"false"`` would otherwise count as true."""
-    if value not in (True, False):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
 def schedule(name: str, value: Any) -> Schedule:
     """Read a non-negative number, or a function of the progress that remains."""
     return FloatSchedule(value if callable(value) else number(name, value))
 
 
-def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
-    """Fill in the batch settings that were left to us, and return them as given and as settled. No other is changed."""
+def settle_batches(model: Any) -> dict[str, Any]:
+    """Fill in the batch settings that were left to us, and return them as given. No other is changed."""
     given = {name: getattr(model, name) for name in ("n_steps", "batch_size", "bptt_steps")}
     (n_steps, batch_size, bptt_steps), rollout_size = given.values(), model.auto_batches[0]
     n_envs = model.n_envs
@@ -90,9 +90,8 @@ def settle_batches(model: Any) -> dict[str, tuple[Any, int]]:
     settled = {"n_steps": n_steps, "batch_size": batch_size, "bptt_steps": min(length, n_steps, batch_size)}
     vars(model).update(settled)
     if model.n_epochs == AUTO:
-        given["n_epochs"] = AUTO
-        settled["n_epochs"] = model.n_epochs = auto_epochs(model)
-    return {name: (given[name], settled[name]) for name in given if given[name] in (AUTO, None)}
+        given["n_epochs"], model.n_epochs = AUTO, auto_epochs(model)
+    return {name: value for name, value in given.items() if value in (AUTO, None)}
 
 
 def _haste(model: Any) -> float:
@@ -110,28 +109,31 @@ def auto_batch_size(model: Any, rollout_size: int) -> int:
     return min(rollout_size, most, max(grown, math.ceil(rollout_size / n_minibatches)))
 
 
-def renew_batches(model: Any) -> None:
-    """Bring the epochs and the minibatch up to date, if they were left to us."""
-    present = {"n_epochs": auto_epochs(model), "batch_size": auto_batch_size(model, model.n_steps * model.n_envs)}
-    present["batch_size"] = max(present["batch_size"], model.bptt_steps)
-    given = vars(model) | as_given(model)
+def _auto_values(model: Any) -> dict[str, Any]:
+    return {name: values[isinstance(model.action_space, spaces.Box)] for name, values in model.auto_values.items()}
+
+
+def renew(model: Any) -> None:
+    """Bring the settings that change with the steps taken up to date, if they were left to us."""
+    present = {
+        name: value.at(model.num_timesteps) for name, value in _auto_values(model).items() if type(value) is Drift
+    }
+    present["n_epochs"] = auto_epochs(model)
+    present["batch_size"] = max(auto_batch_size(model, model.n_steps * model.n_envs), model.bptt_steps)
     for name, value in present.items():
-        if given.get(name) == AUTO:
-            vars(model)[name], model._derived[name] = value, (AUTO, value)
+        if AUTO in (getattr(model, name), model._left_to_us.get(name)):
+            vars(model)[name], model._left_to_us[name] = value, AUTO
 
 
-def as_given(model: Any) -> dict[str, Any]:
-    """The batch settings that were left to us and have not been changed since, as they were given."""
-    return {name: given for name, (given, settled) in model._derived.items() if getattr(model, name) == settled}
-
-
-def check_shared(model: Any) -> None:
-    """Check and convert the arguments that both on-policy algorithms have."""
+def check_shared(model: Any) -> dict[str, Any]:
+    """Check and convert the arguments that both on-policy algorithms have. Return those that are to drift."""
     check_learning(model)
-    continuous = isinstance(model.action_space, spaces.Box)
-    for name, values in model.auto_values.items():
+    continuous, drifting = isinstance(model.action_space, spaces.Box), {}
+    for name, value in _auto_values(model).items():
         if isinstance(getattr(model, name), str) and getattr(model, name) == AUTO:
-            setattr(model, name, copy.copy(values[continuous]))
+            if type(value) is Drift:
+                drifting[name], value = AUTO, value.at(model.num_timesteps)
+            setattr(model, name, copy.copy(value))
     for name in ("ent_coef", "vf_coef", "barrier_coef"):
         setattr(model, name, number(name, getattr(model, name)))
     for name in ("gamma", "gae_lambda"):
@@ -141,15 +143,19 @@ def check_shared(model: Any) -> None:
     if model.barrier_coef and continuous:
         raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
     model.lr_schedule = schedule("learning_rate", model.learning_rate)
+    return drifting
 
 
 def require_policy(algorithm: Any, policy: Any) -> None:
     """Raise a ``ValueError`` unless ``policy`` is one of ours, by name or class."""
-    if not (policy in algorithm.policy_aliases or (isinstance(policy, type) and issubclass(policy, AISPolicy))):
+    own = algorithm.policy_aliases["MlpLstmPolicy"]
+    kinds = AISPolicy, QPolicy, SoftPolicy
+    fits = isinstance(policy, type) and next((base for base in policy.__mro__ if base in kinds), None) is own
+    if not (policy in algorithm.policy_aliases or fits):
         raise ValueError(
             f"{algorithm.__name__} cannot use the policy {getattr(policy, '__name__', policy)!r}. Name one of "
-            f"{', '.join(algorithm.policy_aliases)}, or pass a subclass of AISPolicy. A file saved by RecurrentPPO or "
-            "another algorithm holds other networks: load it with that class, or train anew."
+            f"{', '.join(algorithm.policy_aliases)}, or pass a subclass of {own.__name__}. A file saved by "
+            "RecurrentPPO or another algorithm holds other networks: load it with that class, or train anew."
         )
 
 

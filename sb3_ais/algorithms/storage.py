@@ -19,7 +19,6 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
 
-from sb3_ais.algorithms import settings
 from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, require_old_networks, upgrade_attributes
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
@@ -35,7 +34,7 @@ def save(model: Any, path: Any, exclude: Iterable[str] | None, include: Iterable
     snapshot = copy.copy(model)
     options = model._policy_options | {"normaliser": model.ais.normaliser}
     # What was left to us is worked out anew on loading, perhaps for another number of envs.
-    vars(snapshot).update(settings.as_given(model), _saved_randomness=model.randomness.state(), _policy_options=options)
+    vars(snapshot).update(model._left_to_us, _saved_randomness=model.randomness.state(), _policy_options=options)
     with (
         replace_safely(path, ".zip") if isinstance(path, str | os.PathLike) else nullcontext(path) as file,
         # Beside each pickle SB3 prints its arrays for the reader, and NumPy is slow to line their digits up.

@@ -11,7 +11,7 @@ from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.core.grid import Grid
 from PIL import Image
 
-from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.algorithms.base import AISAlgorithm
 from sb3_ais.analysis.insight import Insight, inspect
 from sb3_ais.envs.minigrid import MiniGridSpace, wrap_if_raw
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
+from sb3_ais.algorithms.base import AISAlgorithm, policy_of
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.saving import replace_safely

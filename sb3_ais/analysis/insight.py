@@ -7,7 +7,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_ais.algorithms.on_policy import AISAlgorithm, policy_of
+from sb3_ais.algorithms.base import AISAlgorithm, policy_of
+from sb3_ais.networks.replay_policies import QPolicy
 from sb3_ais.networks.requests import read_actions, read_request
 from sb3_ais.threads import few_threads
 
@@ -71,7 +72,8 @@ def inspect(
         probs = policy.score(z, chosen, masks).options
         if probs is not None:
             probs = probs[:, 0].exp() if isinstance(policy.action_space, spaces.Discrete) else probs.exp()
-        value = policy.appraise(critic)[0] * policy.ais.normaliser.reward_unit
+        best = policy.choose(z, masks, deterministic=True) if isinstance(policy, QPolicy) else None
+        value = policy.appraise(critic, best)[1] * policy.ais.normaliser.reward_unit
         action, predictions = policy.actions.to_env(_arrays(chosen)), policy.ais.predict(z, chosen)._asdict()
         return Insight(
             _arrays(z), _arrays(value), _arrays(probs), action, state=(_arrays(after),), **_arrays(predictions)

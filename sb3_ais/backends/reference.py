@@ -16,6 +16,7 @@ from sb3_ais.networks.memory import erase
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.objectives.policy_gradient import PolicyGradient
+from sb3_ais.objectives.values import QLearning, SoftActorCritic
 
 #: For each batch of a block: gives the parameters their gradients, yields the logs as numbers or tensors, and descends
 Steps: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
@@ -132,7 +133,8 @@ def make_answerer(policy: AISPolicy) -> Any:
 def is_standard(learner: Any) -> bool:
     """Whether a ``Learner``'s loss holds no code of a user's."""
     objective = learner.objective
-    known = objective is None or (type(objective) is PolicyGradient and objective.policy is learner.policy)
+    ours = type(objective) in (PolicyGradient, QLearning, SoftActorCritic)
+    known = objective is None or (ours and objective.policy is learner.policy)
     return known and not overrides(learner, "loss")
 
 

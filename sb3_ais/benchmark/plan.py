@@ -120,7 +120,8 @@ def plan_runs(
     for algo, _ in arms:
         if algo not in ALGOS or not (conf_dir or config_path(algo)):
             raise ValueError(
-                f"No algorithm {algo!r} with a YAML. We ship ais_ppo, ais_ac, ppo_lstm and ppo; see --conf-dir."
+                f"No algorithm {algo!r} with a YAML. We ship ais_ppo, ais_ac, ais_sac, ais_dqn, ppo_lstm and ppo; "
+                "see --conf-dir."
             )
     register_envs(packages)
     budget = {"n_timesteps": n_timesteps} if n_timesteps else {}

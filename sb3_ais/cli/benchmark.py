@@ -23,7 +23,7 @@ def benchmark_command(argv: list[str]) -> None:
     """Run a sweep. The exit status is 1 if a run failed."""
     parser = argparse.ArgumentParser("sb3-ais benchmark", description="Run algorithms x tasks x seeds x variants.")
     add, count = parser.add_argument, _at_least(1, int)
-    add("--algos", nargs="+", default=[], help="ais_ppo, ais_ac, ppo_lstm, ppo")
+    add("--algos", nargs="+", default=[], help="ais_ppo, ais_ac, ais_sac, ais_dqn, ppo_lstm, ppo")
     add("--envs", nargs="+", required=True, help="Gymnasium ids")
     add("--gym-packages", nargs="+", default=[], help="modules to import, which register envs")
     add("--seeds", nargs="+", type=_at_least(0, int), default=[100, 200, 300, 400, 500])

@@ -100,7 +100,7 @@ def _load_agent(path: Path) -> Any:
     from sb3_contrib import MaskablePPO, RecurrentPPO
     from stable_baselines3 import PPO
 
-    from sb3_ais import AISPPO, AISActorCritic
+    from sb3_ais import AISDQN, AISPPO, AISSAC, AISActorCritic
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -109,7 +109,8 @@ def _load_agent(path: Path) -> Any:
     except (zipfile.BadZipFile, KeyError, json.JSONDecodeError):
         raise ValueError(f"{path} is not an agent saved by Stable-Baselines3.") from None
     if "_format" in data:
-        return (AISPPO if "clip_range" in data else AISActorCritic).load(path, device="cpu")
+        marks = {"clip_range": AISPPO, "exploration_fraction": AISDQN, "target_entropy": AISSAC}
+        return next((marks[name] for name in marks if name in data), AISActorCritic).load(path, device="cpu")
     if ".maskable." in module:
         return MaskablePPO.load(path, device="cpu")
     if "gae_lambda" not in data:

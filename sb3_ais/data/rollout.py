@@ -12,7 +12,7 @@ import torch as th
 from sb3_ais._jit import njit
 from sb3_ais.data.endings import Endings
 from sb3_ais.data.sequences import Block, Sequences, as_array
-from sb3_ais.layout import Arrays, Layout
+from sb3_ais.layout import Arrays, Layout, Leaf
 
 
 @njit
@@ -28,6 +28,22 @@ def discounted_sums(terms: np.ndarray, discounts: np.ndarray, carry: Any = 0.0) 
     sums[0] += discounts[0] * carry
     _accumulate(sums, np.array(discounts, np.float64, order="C"))
     return sums
+
+
+def fitted(leaf: Leaf, store: np.ndarray, values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A store of (time, n_envs, ...) in a dtype that holds the envs' values, and those in the shape of one time."""
+    values, shape = np.asarray(values), store.shape[1:]
+    # ``VecNormalize`` hands on floats under a space of integers.
+    if values.dtype != store.dtype and values.dtype.kind == "f" and leaf.kind != "categorical":
+        store = store.astype(np.result_type(store, values), copy=False)
+    if values.size != math.prod(shape):
+        raise ValueError(f"The envs' {leaf.name} has shape {values.shape}; its space makes that {shape}.")
+    return store, values.reshape(shape)
+
+
+def block_size(layout: Layout) -> int:
+    """So many observations are small enough to copy as floats."""
+    return min(max(2**21 // sum(leaf.size for leaf in layout.leaves), 1), 4096)
 
 
 class Rollout:
@@ -59,8 +75,7 @@ class Rollout:
     ):
         self.in_env_units = in_env_units
         self.layout, self.buffer_size, self.n_envs, self.bptt_steps = layout, n_steps, n_envs, bptt_steps
-        #: So many observations are small enough to copy as floats
-        self.block_size = min(max(2**21 // sum(leaf.size for leaf in layout.leaves), 1), 4096)
+        self.block_size = block_size(layout)
         shape = (n_steps, n_envs)
         # One more step holds the observation that follows the rollout.
         self._observations = {
@@ -107,14 +122,9 @@ class Rollout:
         """Store what the envs showed before ``step``, and return the stored arrays."""
         stored = {}
         for leaf in self.layout.leaves:
-            store, values = self._observations[leaf.key], np.asarray(leaf.of(observation))
-            # ``VecNormalize`` hands on floats under a space of integers.
-            if values.dtype != store.dtype and values.dtype.kind == "f" and leaf.kind != "categorical":
-                store = self._observations[leaf.key] = store.astype(np.result_type(store, values), copy=False)
-            stored[leaf.key] = slot = store[step]
-            if values.size != slot.size:
-                raise ValueError(f"The envs' {leaf.name} has shape {values.shape}; its space makes that {slot.shape}.")
-            slot[...] = values.reshape(slot.shape)
+            self._observations[leaf.key], values = fitted(leaf, self._observations[leaf.key], leaf.of(observation))
+            stored[leaf.key] = slot = self._observations[leaf.key][step]
+            slot[...] = values
         return stored
 
     def store_state(self, step: int, state: Any) -> None:

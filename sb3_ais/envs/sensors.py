@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.wrappers.utils import create_zero_array
 
+from sb3_ais._checks import flag
 from sb3_ais.envs.minigrid import wrap_if_raw
 from sb3_ais.layout import ACTION_MASK
 
@@ -65,8 +66,7 @@ class DropFrames(gym.ObservationWrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env, probability: float, hold: bool = False):
         if not (isinstance(probability, Real) and 0 <= float(probability) <= 1):
             raise ValueError(f"probability must be a number between 0 and 1, not {probability!r}.")
-        if hold not in (True, False):
-            raise ValueError(f"hold must be True or False, not {hold!r}.")
+        flag("hold", hold)
         RecordConstructorArgs.__init__(self, probability=probability, hold=hold)
         gym.ObservationWrapper.__init__(self, wrap_if_raw(env))
         self.probability: float = probability

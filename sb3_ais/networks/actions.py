@@ -243,6 +243,10 @@ class DiscreteActions(Actions):
         """
         return outputs if masks is None else outputs.masked_fill(~masks, MASKED)
 
+    def outputs(self, logits: th.Tensor) -> th.Tensor:
+        """Undo ``options``, for logits of (batch, choices, options)."""
+        return logits[:, 0]
+
     def choose(
         self, outputs: th.Tensor, masks: th.Tensor | None, deterministic: bool, generator: th.Generator | None
     ) -> th.Tensor:
@@ -277,6 +281,9 @@ class MultiDiscreteActions(DiscreteActions):
     def options(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
         return super().options(outputs, masks)[:, self.columns].masked_fill(self.padding, MASKED)
 
+    def outputs(self, logits: th.Tensor) -> th.Tensor:
+        return logits[:, ~self.padding]
+
 
 class MultiBinaryActions(DiscreteActions):
     """Several switches, with one logit each."""
@@ -284,6 +291,9 @@ class MultiBinaryActions(DiscreteActions):
     def options(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
         logits = th.stack([th.zeros_like(outputs), outputs], 2)
         return super().options(logits, None if masks is None else masks.view_as(logits))
+
+    def outputs(self, logits: th.Tensor) -> th.Tensor:
+        return logits[..., 1] - logits[..., 0]
 
 
 def make_actions(space: spaces.Space, squashed: bool = False) -> Actions:

@@ -17,6 +17,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
+from sb3_ais._checks import flag
 from sb3_ais.data.sequences import Sequences, as_array, each
 from sb3_ais.layout import CHANGES, Arrays, Key, Layout, require_finite, with_channels_first
 from sb3_ais.networks.changes import Changes
@@ -63,7 +64,7 @@ class AIS(nn.Module):
     :param lstm_hidden_size: Width of the memory
     :param n_lstm_layers: Its number of layers
     :param lstm_kwargs: Its other options: ``horizon``; ``dropout`` and ``bias`` for the gated ones; ``channels`` and
-        ``order`` for the Legendre memory; ``keys`` for the lookup memory
+        ``order`` for the Legendre memory; ``keys`` and ``clock`` for the lookup memory
     :param normalize_memory: See ``AISFeaturesExtractor``
     :param action_gain: Likewise
     :param read_changes: Whether the default encoder also reads, and the heads predict, how much each number of the
@@ -111,8 +112,7 @@ class AIS(nn.Module):
         if issubclass(features_extractor_class, AISFeaturesExtractor):
             raise ValueError("The AIS builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
         for name in ("read_changes", "plain_images"):
-            if options[name] not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {options[name]!r}.")
+            flag(name, options[name])
         if ais_target not in ("observation", "z"):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         self.observation_space, self.action_space, self._options = observation_space, action_space, options
@@ -237,6 +237,15 @@ class AIS(nn.Module):
         features = generator.encoder(self.read_batch(batch)) if features is None else features
         memory = state[:, : generator.memory.state_dim]
         return generator.unroll(features, self.previous_codes(batch), memory, batch.starts.bool())
+
+    def state_after(self, batch: Sequences) -> th.Tensor:
+        """The state after each sequence of a batch that has one before them."""
+        generator, state = self.generator, batch.state
+        assert state is not None
+        inputs = generator.encoder(self.read_batch(batch)), self.previous_codes(batch)
+        _, memory = generator.advance(*inputs, state[:, : generator.memory.state_dim], batch.starts.bool())
+        _, state = self.read(each(itemgetter(-1), batch.observations), state)
+        return self.remember(th.cat([memory, state[:, memory.shape[1] :]], 1), batch.actions[-1])
 
     def predict(self, z: th.Tensor, actions: th.Tensor) -> Prediction:
         """Predict what follows from one action for each row of z."""

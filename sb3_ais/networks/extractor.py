@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch.nn import functional as F
 
+from sb3_ais._checks import flag
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed
 from sb3_ais.networks.legendre import LegendreMemory
@@ -44,7 +45,9 @@ def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, op
     for option, value in (options | {"hidden_size": hidden_size}).items():
         if option not in (*known, "hidden_size") and not takes_any:
             raise ValueError(f"The {cls.__name__} has no option {option!r}: remove it. It has {list(known)}.")
-        is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout"))
+        if isinstance(memory, str) and option == "clock":
+            flag(option, value)
+        is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout", "clock"))
         if is_size and not (isinstance(value, Integral) and int(value) >= 1):
             raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
     built = cls(input_dim, hidden_size, **options)  # type: ignore[call-arg]
@@ -140,9 +143,12 @@ class AISFeaturesExtractor(BaseFeaturesExtractor):
         output, state = self.memory.step(self._inputs(features, action_code), state)
         return self._summary(output, features), state
 
+    def advance(self, features: th.Tensor, action_codes: th.Tensor, state: th.Tensor, starts: th.Tensor) -> Any:
+        """The memory's outputs along sequences, and its last state. The arguments are those of ``unroll``."""
+        return self.memory(self._inputs(features, action_codes).view(*starts.shape, -1), state, starts)
+
     def unroll(
         self, features: th.Tensor, action_codes: th.Tensor, state: th.Tensor, episode_starts: th.Tensor
     ) -> th.Tensor:
         """Compute z along sequences. The inputs and z are (time * batch, ...); ``episode_starts`` is (time, batch)."""
-        inputs = self._inputs(features, action_codes).view(*episode_starts.shape, -1)
-        return self._summary(self.memory(inputs, state, episode_starts)[0].flatten(0, 1), features)
+        return self._summary(self.advance(features, action_codes, state, episode_starts)[0].flatten(0, 1), features)

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
-from sb3_ais.layout import Key, parts_of
+from sb3_ais.layout import Arrays, Key, parts_of
 
 _NORMALISING = ("normalize_obs", "_normalize_obs")
 
@@ -93,6 +93,13 @@ class Normaliser:
             moving or not all(np.allclose(a.mean, b.mean) for a, b in zip(self.stages, live.stages, strict=False))
         ):
             raise ValueError("A frozen AIS needs its own VecNormalize: load that one, and set its training to False.")
+
+    def undo(self, arrays: Arrays) -> Arrays:
+        """The raw arrays of a batch of observations, short of what was clipped."""
+        arrays, dtypes = dict(arrays), dict(self.dtypes)
+        for key, mean, std, _ in reversed(self.stages):
+            arrays[key] = (arrays[key] * std + mean).astype(np.result_type(dtypes[key], np.float32))
+        return arrays
 
     def __call__(self, arrays: dict[Key, th.Tensor]) -> dict[Key, th.Tensor]:
         """Normalise the arrays of a batch of observations."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch as th
 
 from sb3_ais import backends
+from sb3_ais._checks import number
 from sb3_ais.data.sequences import Block, Sequences
 from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.policies import AISPolicy, Summary
@@ -25,18 +26,6 @@ Stop: TypeAlias = Callable[[dict[str, float]], bool]
 
 def _as_floats(logs: dict[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in logs.items()}
-
-
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
-    try:
-        parsed = float(value)
-    except (TypeError, ValueError):
-        parsed = math.nan
-    if not (low <= parsed <= high and math.isfinite(parsed)):
-        bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
-    return parsed
 
 
 def check_learning(settings: Any) -> None:

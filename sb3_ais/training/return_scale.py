@@ -26,6 +26,7 @@ class ReturnScale:
     :param full_square: The same with the last rollout's rewards as they were
     :param n_rollouts: How many rollouts the mean holds
     :param largest: See ``believed_size``
+    :param memory: See ``MEMORY``
     """
 
     sums: Any = 0.0
@@ -33,6 +34,7 @@ class ReturnScale:
     full_square: float = 0.0
     n_rollouts: int = 0
     largest: np.ndarray = field(default_factory=lambda: np.zeros(PAYING_ROLLOUTS))
+    memory: float = MEMORY
 
     @property
     def lasting(self) -> float:
@@ -56,11 +58,11 @@ class ReturnScale:
         if self.square > limit**2:
             fresh = float(np.square(discounted_sums(cut, discounts)).mean())
             if self.square > FENCE**2 * fresh:  # It rests on rewards that did not come again
-                return type(self)(largest=self.largest).after(rewards, discounts)
+                return type(self)(largest=self.largest, memory=self.memory).after(rewards, discounts)
         full = latest if (cut == rewards).all() else np.square(discounted_sums(rewards, discounts, self.sums)).mean()
-        share = 1 / min(self.n_rollouts + 1, MEMORY)
+        share = 1 / min(self.n_rollouts + 1, self.memory)
         square, full_square = (self.square + share * (float(new) - self.square) for new in (latest, full))
-        return type(self)(sums[-1], square, full_square, self.n_rollouts + 1, largest)
+        return type(self)(sums[-1], square, full_square, self.n_rollouts + 1, largest, self.memory)
 
     def after_single_terms(self, terms: np.ndarray) -> Self:
         """The same for numbers that are not summed over time, such as advantages."""

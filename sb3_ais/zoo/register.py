@@ -1,4 +1,4 @@
-"""Importing this module adds ``ais_ppo`` and ``ais_ac`` to the RL Zoo."""
+"""Importing this module adds ``ais_ppo``, ``ais_ac``, ``ais_sac`` and ``ais_dqn`` to the RL Zoo."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,12 +9,19 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
 
 from sb3_ais.algorithms.actor_critic import AISActorCritic
+from sb3_ais.algorithms.dqn import AISDQN
 from sb3_ais.algorithms.ppo import AISPPO
+from sb3_ais.algorithms.sac import AISSAC
 from sb3_ais.zoo import search
 
-ALGOS.update(ais_ppo=AISPPO, ais_ac=AISActorCritic)
-HYPERPARAMS_SAMPLER.update(ais_ppo=search.sample_ais_ppo, ais_ac=search.sample_ais_ac)  # type: ignore[arg-type]
-HYPERPARAMS_CONVERTER.update(ais_ppo=search.convert, ais_ac=search.convert)  # type: ignore[arg-type]
+for _name, _algorithm, _sampler in (
+    ("ais_ppo", AISPPO, search.sample_ais_ppo),
+    ("ais_ac", AISActorCritic, search.sample_ais_ac),
+    ("ais_sac", AISSAC, search.sample_ais_sac),
+    ("ais_dqn", AISDQN, search.sample_ais_dqn),
+):
+    ALGOS[_name] = _algorithm
+    HYPERPARAMS_SAMPLER[_name], HYPERPARAMS_CONVERTER[_name] = _sampler, search.convert  # type: ignore[assignment]
 
 
 def register_envs(packages: Iterable[str] = ()) -> None:

@@ -17,7 +17,7 @@ def objective(model, unit=1.0, **columns):
     """The two losses and the logs, and the gradient of the losses' sum by each column."""
     size = len(next(iter(columns.values())))
     tensors = {name: th.tensor(columns.get(name, [0.0] * size), requires_grad=True) for name in Evaluation._fields[:-1]}
-    actor, critic, logs = model._policy_gradient().losses(Evaluation(**tensors, unit=unit))
+    actor, critic, logs = model._objective().losses(Evaluation(**tensors, unit=unit))
     (actor + critic).backward()
     return (
         actor.item(),

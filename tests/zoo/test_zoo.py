@@ -93,3 +93,19 @@ def test_masks_hold_in_training_evaluation_and_enjoy(register, capsys):
     main(["enjoy", "--env", env, "--no-render", "-n", "100"])
     output = capsys.readouterr().out
     assert "Eval num_timesteps" in output and "Mean reward" in output
+
+
+@pytest.mark.parametrize(("name", "env"), [("ais_sac", "PendulumNoVel-v1"), ("ais_dqn", "sb3_ais/Tiger-v0")])
+def test_the_replay_learners_train_resume_search_and_play(name, env, capsys):
+    common = ["--algo", name, "--env", env]
+    short = [*common, "-n", "128", "--eval-episodes", "1", "-params", "learning_starts:64", "gradient_steps:1"]
+    main(["train", "--save-replay-buffer", *short])
+    (first,) = Path("logs", name).glob("*_1/*.zip")
+    main(["train", "--save-replay-buffer", "-i", str(first), *short])
+    model = ALGOS[name].load(first)
+    model.load_replay_buffer(next(Path("logs", name).glob("*_2/replay_buffer.pkl")))
+    assert model.replay_buffer.size() == 256
+    main(["enjoy", *common, "--no-render", "-n", "301"])
+    main(["train", "-optimize", "--n-trials", "1", "--no-optim-plots", *short])
+    output = capsys.readouterr().out
+    assert "Number of finished trials:  1" in output and "Mean reward" in output

@@ -12,11 +12,12 @@ from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_ais.algorithms.on_policy import AISAlgorithm
+from sb3_ais.algorithms.base import AISAlgorithm
 from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
 from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.networks.replay_policies import QPolicy
 from sb3_ais.networks.requests import read_request
 from sb3_ais.tabular import POMDP, reveal_rewards
 
@@ -141,6 +142,8 @@ class Agent:
             seen, before, *_ = read_request(policy, observation, state, None, None, raw=not self._normalisers)
             _, (z, _), memory = policy.decide(seen, before, deterministic=True)
             logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
+            if isinstance(policy, QPolicy) and not self._deterministic:
+                logits = policy.exploring(logits, None)
         elif isinstance(policy, RecurrentActorCriticPolicy):
             observation, _ = policy.obs_to_tensor(observation)
             layers, _, width = policy.lstm_hidden_state_shape

@@ -143,7 +143,7 @@ def certify(
     """
     Compare an agent with the optimum of a finite model. Values are discounted by the model, with no time limit.
 
-    :param agent: ``AISPPO``, ``AISActorCritic``, RecurrentPPO, PPO or A2C, trained with or without ``PreviousReward``
+    :param agent: One of this package, RecurrentPPO, PPO or A2C, trained with or without ``PreviousReward``
     :param model: The model, an env of it, its registered id or its file; by default the agent's env. An env is
         refused if a wrapper or a subclass may change its task.
     :param episodes: More of them narrow the interval of the agent's value

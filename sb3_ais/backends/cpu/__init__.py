@@ -10,6 +10,7 @@ from sb3_ais.backends.cpu.actor import Answerer, TapeActor, record_step
 from sb3_ais.backends.cpu.adam import CompiledAdam
 from sb3_ais.backends.cpu.loss import Loss
 from sb3_ais.backends.cpu.networks import recorded
+from sb3_ais.backends.cpu.objectives import TWINS
 from sb3_ais.backends.cpu.steps import steps
 from sb3_ais.backends.cpu.tape import capacity_for
 from sb3_ais.data.sequences import Block
@@ -34,7 +35,7 @@ def make_steps(learner: Any, descent: Any) -> reference.Steps:
     if not reference.is_standard(learner):
         return plain
     weights = (objective.weights() if objective else {}) | learner.ais_weights()
-    form = objective and (objective.stop_gradient, objective.critic, objective.clip_range is None)
+    form = objective and TWINS[type(objective)].form(objective)
     key = form, learner.ipm, *((name, bool(weight)) for name, weight in weights.items())
     losses: dict[int, Any] = {}
 

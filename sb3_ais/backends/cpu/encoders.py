@@ -20,17 +20,25 @@ from sb3_ais.networks.scaling import Standardiser
 ACTIVATIONS = {nn.Tanh: rows.TANH, nn.ReLU: rows.RELU}
 
 
+def _layer_norm(tape: Tape, node: Node, norm: nn.LayerNorm) -> Node:
+    affine = tape.weight(norm.weight), tape.weight(norm.bias)
+    return ops.scale_and_shift(tape, ops.normalise(tape, node, norm.eps), *affine)
+
+
 def dense(tape: Tape, parts: list[Node], *modules: Any, width: int | None = None) -> list[Node]:
-    """Pass nodes through linear layers and activations, which must end in one node if a ``width`` is given."""
+    """Pass nodes through linear layers, norms and activations, which must end in one node if a ``width`` is given."""
     fresh = False
     for module in (inner for outer in modules for inner in (outer if is_plain(outer, nn.Sequential) else [outer])):
         if is_plain(module, nn.Linear):
             bias = None if module.bias is None else tape.weight(module.bias)
             parts = [ops.linear(tape, parts, tape.weight(module.weight).view(np.transpose), bias)]
+        elif is_plain(module, nn.LayerNorm):
+            require(fresh and module.bias is not None)
+            parts = [_layer_norm(tape, parts[0], module)]
         else:
             require(fresh and is_plain(module, *ACTIVATIONS))
             ops.activate(tape, parts[0], ACTIVATIONS[type(module)])
-        fresh = type(module) is nn.Linear
+        fresh = type(module) in (nn.Linear, nn.LayerNorm)
     require(width is None or [part.width for part in parts] == [width])
     return parts
 
@@ -66,9 +74,7 @@ def _numbers_and_ids(tape: Tape, encoder: Any) -> Node:
         tape.on_the_way_back(total, lambda: ops.sum_bias(tape, total, total.grad, bias))
     for table in encoder.tables:
         ops.add_table(tape, total, ("observation", table.leaf.key), table)
-    affine = tape.weight(encoder.norm.weight), tape.weight(encoder.norm.bias)
-    normal = ops.normalise(tape, total, encoder.norm.eps)
-    return ops.activate(tape, ops.scale_and_shift(tape, normal, *affine), rows.RELU)
+    return ops.activate(tape, _layer_norm(tape, total, encoder.norm), rows.RELU)
 
 
 def _with_channels_last(tape: Tape, weight: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ from sb3_ais.backends.cpu import operations as ops
 from sb3_ais.backends.cpu.encoders import dense
 from sb3_ais.backends.cpu.layers import is_plain
 from sb3_ais.backends.cpu.networks import Networks
+from sb3_ais.backends.cpu.objectives import TWINS
 from sb3_ais.backends.cpu.tape import Node, Tape, matrix, repeated, require
 from sb3_ais.backends.kernels import losses, rows
 from sb3_ais.networks.heads import MIN_STD, WIDTH_SHIFT, AISHeads, CategoricalLaw, MixtureLaw
-from sb3_ais.objectives.policy_gradient import PolicyGradient
 
 
 class Part(NamedTuple):
@@ -27,7 +27,7 @@ class Loss:
     """
     The recording. It has built in which terms there are and which have weight, but no other setting.
 
-    :param learner: A ``Learner`` whose objective is a ``PolicyGradient``, or None
+    :param learner: A ``Learner`` whose objective has a twin, or is None
     :param weights: The weight of each term
     :param capacity: The rows of a slab
     """
@@ -36,12 +36,9 @@ class Loss:
         policy, objective = learner.policy, learner.objective
         self.tape = tape = Tape(capacity, learning=True)
         self.networks, self.weights, self.parts = Networks(policy, tape), weights, list[Part]()
-        #: The clip range; the factor from the critic's outputs to its loss's unit, and the limit of their change
-        self.clip, self.critic = np.zeros(1, np.float32), np.zeros(2, np.float32)
         self.codes = tape.input("codes", policy.actions.width)
         z, critic = self.networks.summary(tape.input("previous", policy.actions.width), objective is not None)
-        if objective:
-            self._policy_gradient(objective, z, critic)
+        self.twin = objective and TWINS[type(objective)](self, objective, z, critic)
         if "ais_reward_loss" in weights:
             self._outcomes(policy.ais.heads, [*z, self.codes], read_out=objective is not None)
         if "ais_transition_loss" in weights:
@@ -52,7 +49,7 @@ class Loss:
             if (grad := tape.inputs[encoder].grad) is not None:
                 tape.outputs[encoder] = Node(grad, tape.steps)
 
-    def _add(self, name: str, node: Node, factor: float = 1.0, mean: str = "per step") -> None:
+    def add(self, name: str, node: Node, factor: float = 1.0, mean: str = "per step") -> None:
         """Log a figure under a name, and minimise it if that has a weight. The input ``mean`` has each row's share."""
         tape, part = self.tape, Part(name, factor, np.zeros(1, np.float32), matrix(1, 1))
         shares = tape.input(mean, 1, bounds=node.bounds).value
@@ -62,37 +59,14 @@ class Loss:
             tape.call(rows.add_product, node, start, repeated(part.weight), shares, grad)
         self.parts.append(part)
 
-    def _squared_error(self, outputs: Node, target: str, old: np.ndarray, options: np.ndarray) -> Node:
+    def squared_error(self, outputs: Node, target: str, old: Any = None, options: Any = None) -> Node:
+        """The error from the input ``target``. See the kernel for the others, which by default change nothing."""
         tape = self.tape
+        if old is None:
+            old, options = ops.zeros(1), np.array([1, np.inf], np.float32)
         loss, slope = tape.matrix(1), tape.matrix(1)
         tape.call(losses.squared_error, outputs, outputs.value, tape.input(target, 1).value, old, options, loss, slope)
         return ops.figure(tape, loss, (outputs, slope))
-
-    def _policy_gradient(self, objective: PolicyGradient, z: list[Node], critic: list[Node]) -> None:
-        tape, networks = self.tape, self.networks
-        if objective.stop_gradient:
-            z = [part.detach() for part in z]
-            critic = z if networks.policy.critic_layout == "trains" else critic
-        log_prob, entropy, barrier = networks.rate(z, self.codes)
-        old, advantages, figures, slope = (
-            tape.input("log_probs", 1),
-            tape.input("advantages", 1),
-            *map(tape.matrix, (3, 2)),
-        )
-        tape.call(losses.surrogate, log_prob, log_prob.value, old.value, advantages.value, self.clip, figures, slope)
-        self._add("policy_gradient_loss", ops.figure(tape, figures[:, :1], (log_prob, slope[:, :1])))
-        self._add("entropy_loss", entropy, -1.0)
-        if "barrier_loss" in self.weights:
-            require(barrier)
-            self._add("barrier_loss", barrier, mean="per option")  # type: ignore[arg-type]
-        self._add("approx_kl", ops.figure(tape, figures[:, 1:2], (log_prob, slope[:, 1:])))
-        if objective.clip_range is not None:
-            self._add("clip_fraction", Node(figures[:, 2:], tape.steps))
-        if objective.critic:
-            estimates = list(dict.fromkeys(networks.appraise(critic, self.codes)))
-            for estimate in estimates:
-                error = self._squared_error(estimate, "returns", tape.input("values", 1).value, self.critic)
-                self._add("value_loss", error, 1 / len(estimates))
 
     def _outcomes(self, heads: AISHeads, inputs: list[Node], read_out: bool) -> None:
         tape = self.tape
@@ -101,21 +75,20 @@ class Loss:
         if heads.reward_per_action:
             first, rest = ops.split(tape, reward, [1, self.codes.width])
             reward = ops.add_dot(tape, first, rest, self.codes)
-        unlimited = np.array([1, np.inf], np.float32)
-        self._add("ais_reward_loss", self._squared_error(reward, "rewards", ops.zeros(1), unlimited))
+        self.add("ais_reward_loss", self.squared_error(reward, "rewards"))
         (logit,) = dense(
             self.tape, [part.detach() for part in inputs] if read_out else inputs, heads.termination, width=1
         )
         loss, slope = tape.matrix(1), tape.matrix(1)
         tape.call(losses.logistic, logit, logit.value, tape.input("terminated", 1).value, loss, slope)
-        self._add("ais_termination_loss", ops.figure(tape, loss, (logit, slope)))
+        self.add("ais_termination_loss", ops.figure(tape, loss, (logit, slope)))
 
     def _transition(self, heads: AISHeads, inputs: list[Node]) -> None:
         require(is_plain(heads, AISHeads) and all(is_plain(law, CategoricalLaw, MixtureLaw) for law in heads.laws))
         (outputs,) = dense(self.tape, inputs, heads.transition, width=sum(heads.widths))
         for law, parameters in zip(heads.laws, ops.split(self.tape, outputs, heads.widths), strict=True):
             for score in (self._mixture if isinstance(law, MixtureLaw) else self._categorical)(law, parameters):
-                self._add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)), "per transition")
+                self.add("ais_transition_loss", score, 1 / (law.size * len(heads.laws)), "per transition")
 
     def _softmax(self, like: Node, logits: np.ndarray, probs: np.ndarray, entries: int) -> np.ndarray:
         totals = self.tape.matrix(entries)

@@ -22,6 +22,7 @@ from sb3_ais.networks.extractor import NORM_EPSILON, AISFeaturesExtractor
 from sb3_ais.networks.memory import GRUMemory, LSTMMemory, MinGRUMemory
 from sb3_ais.networks.overrides import OPEN_METHODS, overrides
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.networks.replay_policies import SoftPolicy
 
 
 def recorded(policy: AISPolicy, key: Hashable, record: Callable[[], Any], unused: nn.Module | None = None) -> Any:
@@ -115,7 +116,8 @@ class Networks:
 
     def actor_outputs(self, z: list[Node]) -> Node:
         policy = self.policy
-        return dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=policy.actions.width)[0]
+        width = policy.actions.width * (2 if isinstance(policy, SoftPolicy) else 1)
+        return dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=width)[0]
 
     def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""

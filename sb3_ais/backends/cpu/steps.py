@@ -16,7 +16,6 @@ from sb3_ais.data.sequences import Block, each
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.heads import AISHeads
-from sb3_ais.objectives.policy_gradient import PolicyGradient
 
 
 class Inputs(dict[Any, Any]):
@@ -26,9 +25,9 @@ class Inputs(dict[Any, Any]):
         self.whole, self.columns = block.sequences, block.columns()
         self.shape = self.length, self.count = self.whole.rewards.shape
         self.valid = np.ones(self.shape, bool) if self.whole.valid is None else self.whole.valid.numpy() != 0
-        self["per step"] = self._shares(self.valid)
+        self["per step"] = self.shares(self.valid)
 
-    def _shares(self, sizes: np.ndarray) -> np.ndarray:
+    def shares(self, sizes: np.ndarray) -> np.ndarray:
         """Each valid step's share in a batch's mean over things of which the steps have so many."""
         starts, widths = zip(*((some.start, some.stop - some.start) for some in self.columns), strict=True)
         return self.valid / np.add.reduceat(sizes.sum(0), starts).clip(min=1).repeat(widths)
@@ -63,21 +62,6 @@ class Inputs(dict[Any, Any]):
         previous[starts] = 0
         self.update(state=0.0 if state is None else state[None], starts=starts, codes=codes, previous=previous)
 
-    def add_policy_gradient(self, objective: PolicyGradient) -> None:
-        whole, kind = self.whole, objective.policy.actions
-        old = {name: whole.extras[name].numpy() for name in ("log_probs", "values", "returns", "advantages")}
-        advantages = np.zeros(self.shape, np.float32)
-        for some in self.columns:
-            valid = self.valid[:, some]
-            advantages[:, some][valid] = objective.scaled(th.from_numpy(old["advantages"][:, some][valid])).numpy()
-        self.update({name: old[name] / np.float64(objective.unit) for name in ("values", "returns")})
-        self.update(advantages=advantages, log_probs=old["log_probs"], actions=whole.actions.numpy(), masks=1.0)
-        self["per option"] = self["per step"] / kind.width
-        if whole.action_masks is not None:
-            self["masks"] = whole.action_masks.numpy()
-            allowed = np.add.reduceat(self["masks"], kind.counts.cumsum() - kind.counts, 2)
-            self["per option"] = self._shares(np.where(allowed, allowed, kind.counts.max()).sum(2) * self.valid)
-
     def add_outcomes(self, heads: AISHeads) -> None:
         rewards = heads.reward_standardiser(self.whole.reward_targets[..., None])
         self.update(rewards=rewards.numpy(), terminated=self.whole.terminated.numpy())
@@ -92,7 +76,7 @@ class Inputs(dict[Any, Any]):
             chosen &= whole.followed.numpy() != 0
         self["sample"] = np.flatnonzero(chosen.T)
         picked = self._time_major(self["sample"])
-        self["per transition"] = self._shares(chosen).take(picked)[:, None]
+        self["per transition"] = self.shares(chosen).take(picked)[:, None]
         following = ais.changes.after(whole)
         for law in ais.heads.laws if len(picked) else ():
             outcomes = law.leaf.of(following).flatten(0, 1).index_select(0, th.from_numpy(picked))
@@ -104,10 +88,7 @@ def _prepare(loss: Loss, learner: Any, weights: dict[str, float], block: Block, 
     inputs.add_observations(arrays, "sources" in tape.inputs)
     inputs.add_history(policy)
     if objective:
-        inputs.add_policy_gradient(objective)
-        loss.clip[0] = -1 if objective.clip_range is None else objective.clip_range
-        limit = math.inf if objective.clip_range_vf is None else objective.clip_range_vf
-        loss.critic[:] = policy.value_scale.item() / objective.unit, limit / objective.unit
+        loss.twin.feed(objective, inputs)
     if "ais_reward_loss" in weights:
         inputs.add_outcomes(policy.ais.heads)
     if "ais_transition_loss" in weights:
@@ -117,15 +98,12 @@ def _prepare(loss: Loss, learner: Any, weights: dict[str, float], block: Block, 
     return inputs
 
 
-def _logs(loss: Loss, objective: PolicyGradient | None, weights: dict[str, float]) -> dict[str, float]:
+def _logs(loss: Loss, objective: Any, weights: dict[str, float]) -> dict[str, float]:
     logs = dict.fromkeys(weights, 0.0)
     for part in loss.parts:
         logs[part.name] = logs.get(part.name, 0.0) + part.mean.item() * part.factor
     logs["loss"] = sum([weight * logs[name] for name, weight in weights.items()])
-    if objective:
-        logs["value_loss"] *= objective.unit**2
-        logs |= objective.settings_to_log()
-    return logs
+    return loss.twin.logs(objective, logs) if objective else logs
 
 
 def steps(loss: Loss, learner: Any, weights: dict[str, float], descent: Any, block: Block) -> Iterator[Any]:

@@ -7,7 +7,8 @@ slab change a bit of the result.
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
@@ -171,6 +172,13 @@ class Tape:
         require(parameter not in self._rooms)  # Its two uses would write the same gradient at once
         self._rooms[parameter] = th.empty_like(parameter)
         return Weight(parameter, value, self._watch(self._rooms[parameter]))
+
+    @contextmanager
+    def constant(self) -> Iterator[None]:
+        """Meanwhile, weights are taken with no gradient."""
+        before, self.learning = self.learning, False
+        yield
+        self.learning = before
 
     def call(self, kernel: Kernel, rows: Node, *arguments: Any) -> None:
         """Record a call on the rows that a node has."""

@@ -6,7 +6,7 @@ Discrete choices lie side by side, with ``counts[0]`` options each.
 
 import math
 
-from sb3_ais.backends.kernels.maths import F, exp, log
+from sb3_ais.backends.kernels.maths import F, exp, log, softplus, tanh
 from sb3_ais.backends.kernels.native import Kernel, Matrix, Vector
 
 
@@ -102,3 +102,30 @@ def rate_normal(
             size, square = size + log_std[entry] + F(0.9189385332), square + error * error
             of_mean[row][entry], of_log_std[row][entry] = error * precision, error * error - F(1)
         figures[row][0], figures[row][1] = -size - F(0.5) * square, size + F(0.5 * means.width)
+
+
+@Kernel
+def squash(
+    first: int, last: int, means: Matrix, spreads: Matrix, noise: Matrix, options: Vector, actions: Matrix,
+    log_probs: Matrix, slopes: Matrix,
+) -> None:  # fmt: skip
+    """
+    Turn standard normal noise into squashed actions and their log-density. The options give a log deviation's range.
+
+    The slopes are those of the actions by the means and by the spreads, and then those of the log-density.
+    """
+    n = means.width
+    for row in range(first, last):
+        slope, total = slopes[row], F(0)
+        for entry in range(n):
+            width, drawn = tanh(spreads[row][entry]), noise[row][entry]
+            log_std, of_spread = options[0] + options[1] * width, options[1] * (F(1) - width * width)
+            offset = math.exp(log_std) * drawn
+            place = means[row][entry] + offset
+            action = actions[row][entry] = tanh(place)
+            squeeze = F(2) * (F(0.6931471806) - place - softplus(F(-2) * place))
+            total -= F(0.5) * drawn * drawn + log_std + F(0.9189385332) + squeeze
+            slope[entry] = F(1) - action * action
+            slope[n + entry] = slope[entry] * offset * of_spread
+            slope[2 * n + entry], slope[3 * n + entry] = F(2) * action, (F(2) * action * offset - F(1)) * of_spread
+        log_probs[row][0] = total

@@ -1,0 +1,31 @@
+"""Reading the numbers and switches that users pass."""
+
+import math
+from typing import Any
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
+    try:
+        parsed = float(value)
+    except (TypeError, ValueError):
+        parsed = math.nan
+    if not (low <= parsed <= high and math.isfinite(parsed)):
+        bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
+    return parsed
+
+
+def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
+    """Read an integer in [low, high]."""
+    parsed = number(name, value, low, high)
+    if not parsed.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value!r}.")
+    return int(parsed)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Read a switch. A string such as ``"false"`` would otherwise count as true."""
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
