@@ -188,7 +188,8 @@ MiniGrid-WFC-RoomsFabric-v0: *minigrid
 # Each budget is a whole number of rollouts, so that a linear schedule ends at 0 and not below it.
 sb3_ais/Tiger-v0: &finite
   policy: MlpLstmPolicy
-  barrier_coef: 0
+  # With none, two runs in five settle for listening for ever, or worse.
+  barrier_coef: 0.003
   kl_coef: 0
   vec_env_wrapper: sb3_ais.envs.batch_finite
   n_envs: 128
@@ -210,6 +211,7 @@ sb3_ais/Tiger-v0: &finite
 
 sb3_ais/Voicemail-v0:
   <<: *finite
+  barrier_coef: 0
   callback: sb3_ais.schedules.EntropyDecay
   n_timesteps: 593920
   batch_size: 512
@@ -219,12 +221,14 @@ sb3_ais/Voicemail-v0:
 
 sb3_ais/CheeseMaze-v0:
   <<: *finite
+  barrier_coef: 0
   n_timesteps: 204800
   gamma: 0.7
   gae_lambda: 0.5
 
 sb3_ais/RockSample-v0:
   <<: *finite
+  barrier_coef: 0
   policy: MultiInputLstmPolicy
   env_wrapper: sb3_ais.envs.PreviousReward
   callback: sb3_ais.schedules.EntropyDecay
@@ -242,6 +246,7 @@ sb3_ais/RockSample-v0:
 
 sb3_ais/DroneSurveillance-v0:
   <<: *finite
+  barrier_coef: 0
   n_timesteps: 1392640
   n_steps: 32
   bptt_steps: 32

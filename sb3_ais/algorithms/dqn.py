@@ -64,7 +64,7 @@ class AISDQN(AISOffPolicy):
         replay_buffer_class: type[Replay] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 3,
+        n_steps: int = 1,
         target_update_interval: int | Literal["auto"] = "auto",
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,

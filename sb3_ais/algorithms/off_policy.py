@@ -16,7 +16,7 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_pkl
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais import backends
@@ -70,6 +70,12 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     def _make_buffer(self) -> None:
         self.replay_buffer = None
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        replay, n_envs = self.replay_buffer, getattr(env, "num_envs", 1)
+        if replay is not None and replay.n_added and replay.n_envs != n_envs:
+            raise ValueError(f"The replay holds the steps of {replay.n_envs} envs, and cannot go on with {n_envs}.")
+        super().set_env(env, force_reset)
 
     def _make_replay(self, size: Any = None) -> None:
         policy, memory = self.policy, psutil.virtual_memory().total
@@ -174,13 +180,12 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         th._foreach_lerp_(list(self.target_policy.parameters()), list(self.policy.parameters()), share)
         th._foreach_copy_(list(self.target_policy.buffers()), list(self.policy.buffers()))
 
-    def _rescale(self, unit: float, first: bool) -> None:
-        """Have the critics work in another unit. Unless it is the ``first``, what they know stays true."""
-        for policy in (self.policy, self.target_policy):
-            for layer in () if first else policy.value_layers():
-                for parameter in layer.parameters():
-                    parameter.mul_(policy.value_scale / unit)
-            policy.value_scale.fill_(unit)
+    def _rescale(self, rewards: np.ndarray) -> None:
+        """Let the critics' unit follow the size of new raw rewards. What they know stays true."""
+        before, self._return_scale = self._return_scale, self._return_scale.after_single_terms(rewards)
+        layers = [*self.policy.value_layers(), *self.target_policy.value_layers()] if before.square else []
+        for parameter in (parameter for layer in layers for parameter in layer.parameters()):
+            parameter.mul_(before.lasting / self._return_scale.lasting)
 
     @th.no_grad()
     def _observe(self, targets: Targets) -> None:
@@ -189,7 +194,6 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         due = min(max(FRESH_SHARE * replay.n_added, LEAST_FRESH), MOST_FRESH)
         if replay.n_fresh < (due if self._n_updates else 1):
             return
-        first = not self._return_scale.square
         for group in replay.fresh():
             batches = [targets.sequences(rows, envs, 1) for rows, envs in group]
             if batches[0].action_masks is not None:
@@ -198,11 +202,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
             if self.ais_coef:
                 policy.ais.observe(batches)
             rewards = th.cat([batch.rewards for batch in batches], 1).numpy(force=True)
-            self._return_scale = self._return_scale.after_single_terms(
-                rewards * np.float64(targets.normaliser.reward_unit)
-            )
-        if self._return_scale.square:
-            self._rescale(self._return_scale.lasting / targets.normaliser.reward_unit, first)
+            self._rescale(rewards * np.float64(targets.normaliser.reward_unit))
         self._follow(0.0)
 
     @abstractmethod
@@ -226,6 +226,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         backends.select(self.target_policy, self.backend)
         targets, history = self.make_targets(), []
         self._observe(targets)
+        for policy in (self.policy, self.target_policy):
+            policy.value_scale.fill_(self._return_scale.lasting / targets.normaliser.reward_unit)
         n_sequences = max(1, round((batch_size or self.batch_size) / self.bptt_steps))
         most = min(max(block_size(self.policy.layout) // (n_sequences * self.bptt_steps), 1), BLOCK_BATCHES)
         for done in range(0, gradient_steps, most):

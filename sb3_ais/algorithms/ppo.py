@@ -29,7 +29,7 @@ class AISPPO(AISOnPolicy):
     :param n_steps: Steps per env and rollout. ``"auto"`` gives about 512 transitions, and at least ``bptt_steps``.
     :param batch_size: Transitions per minibatch, to the nearest whole sequence. None is the whole rollout.
         ``"auto"`` is an eighth of it, from 64 to 512; the 64 doubles at 100,000 steps and again at 400,000.
-    :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and then falls to 3.
+    :param n_epochs: Passes over each rollout. ``"auto"`` is 10 for 50,000 steps, and 3 from 85,000.
     :param gamma: The discount
     :param gae_lambda: Trade-off between bias and variance of the advantages. ``"auto"`` is 0.95, and for discrete
         actions it falls to 0.85 between 50,000 and 150,000 steps.

@@ -100,7 +100,8 @@ def _haste(model: Any) -> float:
 
 
 def auto_epochs(model: Any) -> int:
-    return max(FEWEST_EPOCHS, round(MOST_EPOCHS / _haste(model)))
+    """They soon fall. Many epochs fit the noise of the rewards, which by then is most of what is left to fit."""
+    return max(FEWEST_EPOCHS, round(MOST_EPOCHS / _haste(model) ** 4))
 
 
 def auto_batch_size(model: Any, rollout_size: int) -> int:

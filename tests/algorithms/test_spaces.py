@@ -156,12 +156,14 @@ def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path)
         model.num_timesteps = steps - 512
         model.save(tmp_path / "model")
         model = AISPPO.load(tmp_path / "model", Noise()).learn(1, reset_num_timesteps=False)
-        return model.n_epochs, model.batch_size, model.policy.optimizer.param_groups[0]["lr"]
+        rate = model.policy.optimizer.param_groups[0]["lr"]
+        return model.n_epochs, model.batch_size, rate, model.gae_lambda, model.barrier_coef
 
-    assert settings_after(60_000) == (9, 64, pytest.approx(5e-4))
-    assert settings_after(160_000) == (6, 128, pytest.approx(1e-3 / 3))
-    assert settings_after(10**7) == (3, 256, pytest.approx(1.5e-4))
-    assert settings_after(10**7, n_epochs=10, batch_size=64, learning_rate=1e-3) == (10, 64, 1e-3)
+    assert settings_after(60_000) == pytest.approx((7, 64, 5e-4, 0.94, 0.0138))
+    assert settings_after(160_000) == pytest.approx((3, 128, 1e-3 / 3, 0.85, 0.003))
+    assert settings_after(10**7) == pytest.approx((3, 256, 1.5e-4, 0.85, 0.003))
+    given = {"n_epochs": 10, "batch_size": 64, "learning_rate": 1e-3, "gae_lambda": 0.95, "barrier_coef": 0.015}
+    assert settings_after(10**7, **given) == tuple(given.values())
 
 
 def test_epochs_that_are_set_on_the_way_stay():
