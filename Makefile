@@ -14,7 +14,7 @@ test: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 .venv/.installed: setup.cfg constraints.txt .python-version
 	$(PYTHON) -m venv --clear .venv

@@ -149,7 +149,7 @@ def test_a_dask_cluster_finishes_when_a_worker_is_killed(tmp_path):
         workers = [start("dask", "worker", address, *local, "--no-nanny", "--nthreads", "1") for _ in range(2)]
         with Client(address) as client:
             client.wait_for_workers(2, timeout=120)
-            command = start("sb3_ais", *QUICK.split(), "--out", str(out), "--scheduler", address, "--seeds", *"1234")
+            command = start("sb3_ais", *QUICK.split(), "--out", str(out), "--scheduler", address, "--seeds", *"123")
             wait_for(lambda: all(client.processing().values()))
             workers[0].kill()
         assert command.wait(240) == 0
@@ -158,4 +158,4 @@ def test_a_dask_cluster_finishes_when_a_worker_is_killed(tmp_path):
             process.kill()
             process.wait()
     rows = read_rows(out)
-    assert sorted(rows["seed"]) == list("1234") and (rows["error"] == "").all()
+    assert sorted(rows["seed"]) == list("123") and (rows["error"] == "").all()

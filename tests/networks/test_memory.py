@@ -128,7 +128,7 @@ def test_bad_options_of_the_extractor_are_refused(options, message):
 
 
 def test_with_no_clock_the_lookup_memory_ignores_the_time(seeded):
-    inputs, starts = th.randn(9, 1, 5), th.zeros(9, 1)
+    inputs, starts = th.randn(9, 1, 5), th.zeros(9, 1, dtype=th.bool)
     for clock in (True, False):
         module = make_memory("lookup", 5, 4, {"clock": clock})
         early, late = (th.cat([th.zeros(1, module.state_dim - 1), th.full((1, 1), time)], 1) for time in (0.0, 7.0))
