@@ -224,6 +224,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
             return
         self._update_learning_rate(self.policy.optimizer)
         backends.select(self.target_policy, self.backend)
+        if not self._n_updates:  # The policy may have been given weights since the copy was made
+            self._follow(1.0)
         targets, history = self.make_targets(), []
         self._observe(targets)
         for policy in (self.policy, self.target_policy):

@@ -109,7 +109,7 @@ def _load_agent(path: Path) -> Any:
     except (zipfile.BadZipFile, KeyError, json.JSONDecodeError):
         raise ValueError(f"{path} is not an agent saved by Stable-Baselines3.") from None
     if "_format" in data:
-        marks = {"clip_range": AISPPO, "exploration_fraction": AISDQN, "target_entropy": AISSAC}
+        marks: dict[str, Any] = {"clip_range": AISPPO, "exploration_fraction": AISDQN, "target_entropy": AISSAC}
         return next((marks[name] for name in marks if name in data), AISActorCritic).load(path, device="cpu")
     if ".maskable." in module:
         return MaskablePPO.load(path, device="cpu")

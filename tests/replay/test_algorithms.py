@@ -116,6 +116,7 @@ def test_a_frozen_ais_stays_as_it_is(pair):
     model = algo("MlpLstmPolicy", env, ais=ais, freeze_ais=True, learning_starts=20, train_freq=30, gradient_steps=2)
     before = weights(model)
     th.testing.assert_close(model.learn(60).ais.state_dict(), ais.state_dict(), atol=0, rtol=0)
+    th.testing.assert_close(model.target_policy.ais.state_dict(), ais.state_dict())
     assert not th.equal(weights(model), before)
 
 
