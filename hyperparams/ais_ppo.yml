@@ -319,11 +319,9 @@ popgym-RepeatPreviousMedium-v0:
 popgym-AutoencodeEasy-v0: *cards
 
 # The memory files each place under its colour. As numbers the table has changes, which show the card just turned.
-# The reward tells the first card of a pair from the second, which this memory cannot count.
 popgym-ConcentrationEasy-v0:
   <<: *cards
-  env_wrapper: [gymnasium.wrappers.FlattenObservation, sb3_ais.envs.PreviousReward]
-  policy: MultiInputLstmPolicy
+  env_wrapper: gymnasium.wrappers.FlattenObservation
   callback: sb3_ais.schedules.EntropyDecay
   n_timesteps: 5120000
   batch_size: 1024
