@@ -238,7 +238,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
             history += self.make_learner().train([block], observe=False)
             self._n_updates += count
             self._after_steps(count, figures)
-        means = {name: sum(logs[name] for logs in history) / len(history) for name in history[0]} if history else {}
-        for name, value in (self._logs(means) if means else {}).items():
-            self.logger.record(f"train/{name}", value)
+        if history:
+            means = {name: sum(logs[name] for logs in history) / len(history) for name in history[0]}
+            for name, value in self._logs(means).items():
+                self.logger.record(f"train/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

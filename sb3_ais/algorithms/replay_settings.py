@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from sb3_ais._checks import count, flag, number
 from sb3_ais.algorithms.settings import AUTO, schedule
 from sb3_ais.data.replay import SLOT, Replay
-from sb3_ais.networks.migration import FORMAT_VERSION
+from sb3_ais.networks.migration import require_known_format
 from sb3_ais.training.learner import check_learning
 
 #: The most steps that ``buffer_size="auto"`` keeps
@@ -74,8 +74,7 @@ def checked_replay(model: Any, saved: Any) -> dict[str, Any]:
     """The contents of a replay's file, or a ``ValueError`` that says why the model cannot use them."""
     if not (isinstance(saved, dict) and "replay" in saved):
         raise ValueError(f"The file holds a {type(saved).__name__}, not a replay of AISSAC or AISDQN with its states.")
-    if saved["version"] > FORMAT_VERSION:
-        raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+    require_known_format(saved["version"])
     contents = saved["replay"]
     pairs = {
         "observation space": (contents["observation_space"], model.observation_space),

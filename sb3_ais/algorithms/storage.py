@@ -19,7 +19,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, open_path
 
-from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS, require_old_networks, upgrade_attributes
+from sb3_ais.networks.migration import OLD_OPTIONS, require_known_format, require_old_networks, upgrade_attributes
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
 
@@ -145,8 +145,7 @@ def prepare_loaded(model: Any) -> None:
     """Check the format of the attributes that ``load`` has just read, and bring them to the current one."""
     if model._format["algorithm"] != model.algorithm_name:
         raise ValueError(f"This file was saved by {model._format['algorithm']}: load it with that class.")
-    if model._format["version"] > FORMAT_VERSION:
-        raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+    require_known_format(model._format["version"])
     upgrade_attributes(model)
     if saved := vars(model).pop("_saved_parameters", None):
         model.set_parameters = partial(_add_parameters, model, saved)

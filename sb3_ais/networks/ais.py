@@ -25,7 +25,7 @@ from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
 from sb3_ais.networks.heads import AISHeads
 from sb3_ais.networks.memory import Memory, erase
-from sb3_ais.networks.migration import FORMAT_VERSION
+from sb3_ais.networks.migration import FORMAT_VERSION, require_known_format
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.objectives import Term, total
 from sb3_ais.objectives.scores import check_ipm
@@ -372,8 +372,7 @@ class AIS(nn.Module):
         data, weights, _ = load_from_zip_file(os.fspath(path), device=device)
         if not data or "ais" not in data:
             raise ValueError(f"{path} was not written by AIS.save. For an agent's file, use AISPPO.load(path).ais.")
-        if data["version"] > FORMAT_VERSION:
-            raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+        require_known_format(data["version"])
         ais = cls(**data["ais"])
         ais.load_state_dict(weights["ais"])  # type: ignore[arg-type]
         return ais.to(get_device(device))

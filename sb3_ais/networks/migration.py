@@ -22,6 +22,12 @@ OLD_OPTIONS = {"plain_images": True, "read_changes": False}
 _MOVED = {"features_extractor": "ais.generator", "slow_extractor": "ais.slow_generator", "heads": "ais.heads"}
 
 
+def require_known_format(version: int) -> None:
+    """Refuse a file of a later release."""
+    if version > FORMAT_VERSION:
+        raise ValueError("This file was saved by a newer sb3_ais: upgrade the package to load it.")
+
+
 def upgrade_policy_arguments(arguments: dict[str, Any]) -> None:
     """Complete the constructor's arguments in a file of ``AISPolicy.save``."""
     for name, value in OLD_OPTIONS.items():

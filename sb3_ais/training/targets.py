@@ -12,6 +12,7 @@ from sb3_ais.data.replay import SLOT, Draw, Replay
 from sb3_ais.data.sequences import Block, Sequences, each
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.actions import BoxActions
+from sb3_ais.networks.memory import erase
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.objectives.values import n_step_returns
@@ -24,7 +25,7 @@ def state_after(policy: Any, batch: Sequences) -> th.Tensor:
     state: Any = batch.state
     for time, starts in enumerate(batch.starts):
         observation = each(itemgetter(time), batch.observations)
-        state = policy.decide(observation, state.masked_fill(starts[:, None], 0), actions=batch.actions[time]).state
+        state = policy.decide(observation, erase(state, starts), actions=batch.actions[time]).state
     return state
 
 
