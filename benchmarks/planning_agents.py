@@ -35,9 +35,10 @@ def run(algo: str, task: str, seed: int, logs: Path, configs: Path | None) -> di
     agent = train(algo, env_id, seed, logs / f"{task}-{seed}", configs)
     seconds = time.process_time() - began
     record = {"algo": algo, "task": task, "seed": seed, "steps": agent.num_timesteps, "cpu_seconds": round(seconds, 1)}
-    likeliest = certify(agent, env_id, episodes=2000, max_nodes=1, deterministic=True).to_dict()["estimates"]["value"]
-    certificate = certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
-    return record | origin() | certificate | {"likeliest": likeliest["mean"]}
+    if task == "Tiger":
+        likeliest = certify(agent, env_id, episodes=2000, max_nodes=1, deterministic=True).to_dict()
+        record["likeliest"] = likeliest["estimates"]["value"]["mean"]
+    return record | origin() | certify(agent, env_id, episodes=2000, max_nodes=300).to_dict()
 
 
 def main() -> None:

@@ -1,13 +1,15 @@
-"""Save the return of random play on each task of ``defaults.csv``: the floor that a win must clear."""
+"""Save the return of random play on each test task: the floor that a win must clear."""
 
 import argparse
 
 import gymnasium as gym
 import pandas as pd
 import popgym  # noqa: F401
-from measured import RESULTS, add_results_option, load, save
+from measured import add_results_option, save
 
-EPISODES = 500
+from benchmarks.tasks import TEST
+
+EPISODES = 100
 
 
 def random_play(env_id: str) -> dict:
@@ -24,5 +26,5 @@ def random_play(env_id: str) -> dict:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add_results_option(parser)
-    path, tasks = parser.parse_args().results / "random_play.json", load(RESULTS / "defaults.csv")["env"]
-    save(path, {"episodes": EPISODES, "rows": [random_play(task) for task in sorted(set(tasks))]})
+    path = parser.parse_args().results / "random_play.json"
+    save(path, {"episodes": EPISODES, "rows": [random_play(task) for task in TEST]})

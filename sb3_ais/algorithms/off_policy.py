@@ -6,7 +6,6 @@ import math
 import os
 import pickle
 from abc import abstractmethod
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -107,7 +106,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         """Save as SB3 does. If that fails or is interrupted, a file that was already at ``path`` stays whole."""
         if self.replay_buffer is None:
             raise ValueError("There is no replay to save: a loaded model has none until it learns, or loads one.")
-        with replace_safely(path, ".pkl") if isinstance(path, str | os.PathLike) else nullcontext(path) as file:
+        with replace_safely(path, ".pkl") as file:
             pickle.dump({"replay": self.replay_buffer.contents(), "version": FORMAT_VERSION}, file, protocol=5)
 
     def load_replay_buffer(

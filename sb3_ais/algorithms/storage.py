@@ -9,7 +9,7 @@ import re
 import sys
 from base64 import b64decode
 from collections.abc import Callable, Container, Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -36,7 +36,7 @@ def save(model: Any, path: Any, exclude: Iterable[str] | None, include: Iterable
     # What was left to us is worked out anew on loading, perhaps for another number of envs.
     vars(snapshot).update(model._left_to_us, _saved_randomness=model.randomness.state(), _policy_options=options)
     with (
-        replace_safely(path, ".zip") if isinstance(path, str | os.PathLike) else nullcontext(path) as file,
+        replace_safely(path, ".zip") as file,
         # Beside each pickle SB3 prints its arrays for the reader, and NumPy is slow to line their digits up.
         np.printoptions(formatter={"float_kind": str, "int_kind": str}, threshold=32),
     ):
