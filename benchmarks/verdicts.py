@@ -16,12 +16,12 @@ class Score(NamedTuple):
     sem: float
 
     @classmethod
-    def of(cls, runs: pd.DataFrame) -> "Score":
+    def of(cls, runs: pd.DataFrame) -> Score:
         """With the likeliest actions or with sampled ones, whichever suit these runs better."""
         returns = max(runs["final_return"], runs["sampled_return"].fillna(-np.inf), key=pd.Series.mean)
         return cls(returns.mean(), returns.sem())
 
-    def leads(self, other: "Score") -> bool:
+    def leads(self, other: Score) -> bool:
         return self.mean - other.mean > 2 * np.hypot(self.sem, other.sem)
 
     def __str__(self) -> str:

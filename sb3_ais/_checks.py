@@ -8,7 +8,7 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> f
     """Read a number in [low, high]. It may be a string, since YAML takes ``1e-3`` for one."""
     try:
         parsed = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         parsed = math.nan
     if not (low <= parsed <= high and math.isfinite(parsed)):
         bounds = f"of at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
@@ -13,8 +13,8 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecTransposeImage
 
 #: A ``Dict`` key or ``Tuple`` index; ``None`` for a space that is a single array
-Key: TypeAlias = str | int | None
-Arrays: TypeAlias = dict[Key, np.ndarray]
+type Key = str | int | None
+type Arrays = dict[Key, np.ndarray]
 
 PREVIOUS_REWARD = "previous_reward"
 ACTION_MASK = "action_mask"

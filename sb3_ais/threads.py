@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch as th
 
@@ -14,7 +14,6 @@ import torch as th
 SMALL_MODEL = 2_000_000
 
 _taken_from_torch: ContextVar[int] = ContextVar("taken_from_torch", default=1)
-Result = TypeVar("Result")
 
 
 def is_small(networks: th.nn.Module) -> bool:
@@ -55,7 +54,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "sb3_ais")
 
 
-def share_out(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+def share_out[Result](tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run each task on one thread with no gradients, as many at once as are allowed. Return their results in order."""
     results: list[Any] = [None] * len(tasks)
     waiting, inference = iter(list(enumerate(tasks))), th.is_inference_mode_enabled()

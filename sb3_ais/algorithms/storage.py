@@ -4,12 +4,11 @@ import copy
 import inspect
 import io
 import json
-import os
 import re
 import sys
 from base64 import b64decode
 from collections.abc import Callable, Container, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 from zipfile import BadZipFile, ZipFile

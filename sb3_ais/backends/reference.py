@@ -5,7 +5,7 @@ The state stays on the device from step to step, and an update reads nothing bac
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -19,7 +19,7 @@ from sb3_ais.objectives.policy_gradient import PolicyGradient
 from sb3_ais.objectives.values import QLearning, SoftActorCritic
 
 #: For each batch of a block: gives the parameters their gradients, yields the logs as numbers or tensors, and descends
-Steps: TypeAlias = Callable[[Block], Iterator[dict[str, Any]]]
+type Steps = Callable[[Block], Iterator[dict[str, Any]]]
 
 
 class Actor:

@@ -38,7 +38,7 @@ def difference(old: str, new: str) -> str | None:
         return None
     try:
         first, second = dict(json.loads(old)), dict(json.loads(new))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return "settings that are not valid JSON"
     key = min((key for key in first | second if first.get(key) != second.get(key)), default=None)
     return None if key is None else f"{key}={first.get(key)}, not {second.get(key)}"

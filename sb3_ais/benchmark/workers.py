@@ -14,7 +14,7 @@ from sb3_ais.benchmark.plan import Run
 from sb3_ais.benchmark.run import execute, failure
 from sb3_ais.zoo.search_path import search_current_folder
 
-Outcomes = Generator[tuple[Run, dict[str, Any]], None, None]
+Outcomes = Generator[tuple[Run, dict[str, Any]]]
 CGROUP = Path("/sys/fs/cgroup")
 
 

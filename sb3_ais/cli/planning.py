@@ -106,7 +106,7 @@ def _load_agent(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:
             data = json.loads(archive.read("data"))
         module = data["policy_class"]["__module__"]
-    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError):
+    except zipfile.BadZipFile, KeyError, json.JSONDecodeError:
         raise ValueError(f"{path} is not an agent saved by Stable-Baselines3.") from None
     if "_format" in data:
         marks: dict[str, Any] = {"clip_range": AISPPO, "exploration_fraction": AISDQN, "target_entropy": AISSAC}

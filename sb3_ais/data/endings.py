@@ -51,7 +51,7 @@ class Endings:
             try:
                 value = leaf.of(observation)
                 array = np.array(value)
-            except (KeyError, IndexError, TypeError, ValueError):
+            except KeyError, IndexError, TypeError, ValueError:
                 return
             if array.dtype.kind not in "biuf":
                 return

@@ -81,12 +81,12 @@ class Sequences:
         """How many are valid."""
         return self.rewards.numel() if self._rows is None else len(self._rows)
 
-    def map(self, function: Callable[[th.Tensor], th.Tensor]) -> "Sequences":
+    def map(self, function: Callable[[th.Tensor], th.Tensor]) -> Sequences:
         """Apply a function to every tensor but ``valid``."""
         given = {name: value for name, value in vars(self).items() if value is not None and name != "_rows"}
         return Sequences(**{name: value if name == "valid" else each(function, value) for name, value in given.items()})
 
-    def to(self, device: th.device) -> "Sequences":
+    def to(self, device: th.device) -> Sequences:
         """The same on a device."""
         return self if self.rewards.device == device else self.map(lambda part: part.to(device))
 
@@ -127,7 +127,7 @@ class Block(NamedTuple):
     edges: list[int]
 
     @classmethod
-    def of(cls, batch: "Sequences | Block") -> "Block":
+    def of(cls, batch: Sequences | Block) -> Block:
         return batch if isinstance(batch, Block) else cls(batch, [0, batch.rewards.shape[1]])
 
     def columns(self) -> list[slice]:

@@ -71,7 +71,7 @@ class Batch(ABC):
         self._counted = list(map(len, self.rewards))
         methods = {(type(owner), name) for env in envs for owner, names in self.bypassed(env) for name in names}
         self._methods = list(zip(*(methods | self.shared_methods | self.relied_on()), strict=True))
-        self._functions = list(map(getattr, *self._methods))
+        self._functions = list(map(getattr, *self._methods, strict=True))
         self._first_layers = [(vars(layer), type(layer)) for layer in (*wrappers_of(envs[0]), self.games[0])]
         self._watching: list[tuple[Any, type]] = []
 
@@ -133,7 +133,9 @@ class Batch(ABC):
 
     def still_holds(self, envs: list[gym.Env]) -> bool:
         """Whether the batch may go on. This checks what cannot be watched."""
-        return not self.ended and envs == self.envs and list(map(getattr, *self._methods)) == self._functions
+        return (
+            not self.ended and envs == self.envs and list(map(getattr, *self._methods, strict=True)) == self._functions
+        )
 
     def surely_lacks(self, name: str) -> bool:
         """Whether it is plain, without using it, that the first env has no such attribute."""

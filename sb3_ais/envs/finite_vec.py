@@ -118,7 +118,7 @@ class _FiniteBatch(Batch):
             pairs = _draw_pairs(self._generators, envs)
             states, obs[envs], rewards[envs] = simulator.step(self._states[envs], actions[envs], pairs[0], pairs[1])
             self._states[envs], terminated[envs] = states, simulator.is_terminal[states]
-        deque(map(list.append, self.rewards, rewards.tolist()), maxlen=0)
+        deque(map(list.append, self.rewards, rewards.tolist(), strict=False), maxlen=0)
         self._lengths += 1
         dones = terminated | (self._lengths >= self._limits)
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": False} for _ in range(n_envs)]

@@ -12,7 +12,7 @@ def _digest(functions: tuple[Any, ...]) -> int | None:
     # From the code, as ``inspect`` would see through ``functools.wraps`` to the original
     try:
         return zlib.crc32("".join(inspect.getsource(function.__code__) for function in functions).encode())
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         return None
 
 

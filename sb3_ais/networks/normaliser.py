@@ -47,7 +47,7 @@ class Normaliser:
     obstacle: str | None = None
 
     @classmethod
-    def of(cls, venv: VecEnv | None) -> "Normaliser":
+    def of(cls, venv: VecEnv | None) -> Normaliser:
         """Copy the present statistics of ``venv``."""
         stages: list[Stage] = []
         dtypes: dict[Key, Any] = {}

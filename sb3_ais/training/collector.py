@@ -1,7 +1,7 @@
 """The one loop over an env."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import torch as th
@@ -14,7 +14,7 @@ from sb3_ais.layout import Arrays
 from sb3_ais.networks.normaliser import normalisers_of
 
 #: From observations to the masks to obey
-MaskReader: TypeAlias = Callable[[Arrays], np.ndarray | None]
+type MaskReader = Callable[[Arrays], np.ndarray | None]
 
 
 class Recorder(Protocol):

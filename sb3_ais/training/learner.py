@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -20,8 +20,8 @@ from sb3_ais.threads import few_threads
 from sb3_ais.training.randomness import Randomness
 
 #: From the summary of a batch's valid steps, and the batch, to named terms of the loss and plain figures to log
-Objective: TypeAlias = Callable[[Summary, Sequences], Mapping[str, Term | th.Tensor | float]]
-Stop: TypeAlias = Callable[[dict[str, float]], bool]
+type Objective = Callable[[Summary, Sequences], Mapping[str, Term | th.Tensor | float]]
+type Stop = Callable[[dict[str, float]], bool]
 
 
 def _as_floats(logs: dict[str, Any]) -> dict[str, float]:

@@ -75,7 +75,7 @@ class Node:
     def width(self) -> int:
         return self.value.shape[1]
 
-    def detach(self) -> "Node":
+    def detach(self) -> Node:
         return Node(self.value, self.bounds)
 
 
@@ -86,10 +86,10 @@ class Weight(NamedTuple):
     value: np.ndarray
     grad: Any
 
-    def view(self, function: Callable[[np.ndarray], np.ndarray]) -> "Weight":
+    def view(self, function: Callable[[np.ndarray], np.ndarray]) -> Weight:
         return Weight(self.owner, function(self.value), None if self.grad is None else function(self.grad))
 
-    def rows(self, first: int, count: int) -> "Weight":
+    def rows(self, first: int, count: int) -> Weight:
         return self.view(lambda array: array[first : first + count])
 
 

@@ -10,7 +10,7 @@ import operator
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -27,9 +27,9 @@ from numba.extending import intrinsic, lower_builtin, lower_getattr_generic, mod
 from sb3_ais._jit import with_cache
 
 #: In a kernel, ``matrix[index]`` is a pointer to a row. It also has a ``width``, an ``address`` and a ``stride``.
-Matrix: TypeAlias = Any
+type Matrix = Any
 #: In a kernel, a pointer to numbers
-Vector: TypeAlias = Any
+type Vector = Any
 
 #: The most arguments that a kernel may have after ``first`` and ``last``
 MAX_ARGUMENTS = 12

@@ -1,7 +1,7 @@
 """Approximations of an MDP that are approximate information states, each with its bound and its true loss."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,6 @@ from sb3_ais.tabular.models import checks
 from sb3_ais.tabular.models.mdp import MDP, POMDP, one_hot
 from sb3_ais.tabular.printed_bounds import at_least, at_most
 
-Policy = TypeVar("Policy")
-
 
 class Interval(NamedTuple):
     """A range that holds a number."""
@@ -25,7 +23,7 @@ class Interval(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Approximation(Generic[Policy]):
+class Approximation[Policy]:
     """
     What planning in a simpler model gives, and what it costs.
 

@@ -236,7 +236,7 @@ class MMD(IPM):
         self._tilt = _EPS * len(gram) * scale / self._lengths.min(initial=np.inf)
 
     @classmethod
-    def rbf(cls, points: ArrayLike, length: float = 1.0) -> "MMD":
+    def rbf(cls, points: ArrayLike, length: float = 1.0) -> MMD:
         """The MMD of the kernel ``exp(-|x - x'|^2 / (2 length^2))``, for one position or vector per point."""
         x = np.asarray(points, dtype=float)
         if not length > 0:

@@ -67,12 +67,12 @@ class Belief:
         return self.states.tobytes() + ((self.mass.view(np.int64) + (1 << bits - 1)) >> bits).tobytes()
 
     @classmethod
-    def from_dense(cls, belief: np.ndarray) -> "Belief":
+    def from_dense(cls, belief: np.ndarray) -> Belief:
         states = np.flatnonzero(belief)
         return cls(states, belief[states])
 
     @staticmethod
-    def table(beliefs: "list[Belief]", n_states: int) -> sparse.csr_array:
+    def table(beliefs: list[Belief], n_states: int) -> sparse.csr_array:
         """The matrix with one belief per row."""
         pointers = np.cumsum([0, *(len(belief.states) for belief in beliefs)])
         states, mass = np.concatenate([b.states for b in beliefs]), np.concatenate([b.mass for b in beliefs])

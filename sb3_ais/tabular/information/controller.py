@@ -30,7 +30,7 @@ class Memory:
         self.start = checks.indices(start, shape[2:], "start", self.n_nodes)
 
     @classmethod
-    def window(cls, model: POMDP, length: int) -> "Memory":
+    def window(cls, model: POMDP, length: int) -> Memory:
         """Frame stacking: remember the last ``length`` observations. At reset, the first one fills the window."""
         if not 1 <= length <= 64:
             raise ValueError(f"The length of a window must lie between 1 and 64, not {length}.")
@@ -132,7 +132,7 @@ class Controller:
         laws = [(present @ t @ live @ o).toarray() for t, o in zip(model.transition, model.observation, strict=True)]
         return np.stack(laws, axis=1) * self.policy[:, :, None] > 0, model.start @ model.start_observation > 0
 
-    def minimised(self, model: POMDP) -> "Controller":
+    def minimised(self, model: POMDP) -> Controller:
         """A controller that acts the same on the model, without unused nodes and with equivalent ones merged."""
         edges, starts = self.used_edges(model)
         used = np.unique(np.append(self.memory.successor[edges], self.memory.start[starts]))

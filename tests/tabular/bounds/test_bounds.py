@@ -51,7 +51,7 @@ def test_linear_programs_agree_with_plain_ones(kind):
     heights = [np.r_[sign * np.eye(6)[i], 1] for i in range(6) for sign in (1, -1)] * (kind is tb.BoundedLipschitz)
     limits, ranges = [0] * 36 + [1] * len(heights), [(None, None)] * 6 + [(0, 1)]
     plain = [-optimize.linprog(np.r_[-row, 0], slopes + heights, limits, bounds=ranges).fun for row in p - q]
-    assert list(map(kind(ground).distance, p, q)) == approx(plain)
+    assert list(map(kind(ground).distance, p, q, strict=True)) == approx(plain)
     assert kind(ground).largest(sparse.csr_array(p - q)) == approx(max(plain))
 
 
