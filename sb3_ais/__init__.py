@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from sb3_ais.algorithms.dqn import AISDQN as AISDQN
     from sb3_ais.algorithms.ppo import AISPPO as AISPPO
     from sb3_ais.algorithms.sac import AISSAC as AISSAC
+    from sb3_ais.data.episodes import Episodes as Episodes
     from sb3_ais.data.sequences import Sequences as Sequences
+    from sb3_ais.logs.evaluation import estimate_value as estimate_value
+    from sb3_ais.logs.recording import record as record
     from sb3_ais.networks.ais import AIS as AIS
     from sb3_ais.networks.extractor import AISFeaturesExtractor as AISFeaturesExtractor
     from sb3_ais.novelty import NoveltyBonus as NoveltyBonus
@@ -31,6 +34,9 @@ __all__, __getattr__ = lazy_names(
         "agent": "Agent",
         "training.learner": "Learner",
         "novelty": "NoveltyBonus",
+        "data.episodes": "Episodes",
+        "logs.recording": "record",
+        "logs.evaluation": "estimate_value",
         "data.sequences": "Sequences",
     },
 )

@@ -20,7 +20,9 @@ LEVELS = [
     {"backends"},
     {"training", "vec_ais"},
     {"algorithms", "AISPPO", "AISActorCritic", "AISSAC", "AISDQN"},
-    {"zoo", "analysis", "agent", "Agent"},
+    {"zoo", "agent", "Agent"},
+    {"logs"},
+    {"analysis"},
     {"benchmark"},
     {"cli"},
     {"__main__"},
@@ -42,7 +44,7 @@ def test_imports_run_one_way():
         part = path.relative_to(ROOT / "sb3_ais").parts[0].removesuffix(".py")
         if path.parent.name in ("sb3_ais", "envs") and path.stem == "__init__":  # Their names load on first use
             continue
-        late = {"backends"} if path.name == "policies.py" else set()  # For ``load`` and ``answer``
+        late = {"policies.py": {"backends"}, "ais.py": {"training"}}.get(path.name, set())  # Imported in a method
         for other in set(imported_parts(path)) - {part} - late:
             assert level[other] < level[part] and (part, other) != ("networks", "envs"), f"{path} imports {other}"
 

@@ -88,6 +88,15 @@ class Cue(gym.Env):
         return self._show(0), self.reward * float(ends and action == self.cue), ends, False, {}
 
 
+class Aim(Cue):
+    """The cue is named by the sign of an action in odd units."""
+
+    action_space = spaces.Box(100, 300, (1,))
+
+    def step(self, action):
+        return super().step(int(action[0] > 200))
+
+
 class Masked(Noise):
     """Allows a random part of the actions, and counts each forbidden one that it is given."""
 
@@ -187,4 +196,4 @@ def stored(model, length=None):
     replay = model.replay_buffer
     envs, firsts = np.arange(replay.n_envs), replay.oldest
     state = th.from_numpy(replay.arrays["states"][firsts % replay.capacity // 32, envs])
-    return model.make_targets().sequences(firsts, envs, length or (replay.heads - firsts).max() + 1, state)
+    return model.make_targets().reader.sequences(firsts, envs, length or (replay.heads - firsts).max() + 1, state)

@@ -4,7 +4,8 @@ import inspect
 import io
 import os
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -17,8 +18,9 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais import backends
-from sb3_ais._checks import number
+from sb3_ais._checks import count, flag, number
 from sb3_ais.algorithms import settings, storage
+from sb3_ais.algorithms.lessons import IMITATION_BATCH, IMITATION_RATE, course_for
 from sb3_ais.data.sequences import Sequences, as_array
 from sb3_ais.envs.masks import masks_of_evaluation
 from sb3_ais.envs.minigrid import find_id_counts, wrap_if_raw
@@ -32,6 +34,7 @@ from sb3_ais.networks.policies import AISPolicy, Summary
 from sb3_ais.objectives import Term
 from sb3_ais.threads import few_threads
 from sb3_ais.training.collector import Collector
+from sb3_ais.training.course import Course, Lesson
 from sb3_ais.training.learner import Learner
 from sb3_ais.training.randomness import Randomness
 from sb3_ais.training.return_scale import ReturnScale
@@ -49,8 +52,11 @@ class AISAlgorithm(BaseAlgorithm):
 
     policy: AISPolicy
     _collector: Collector | None = None
+    #: The steps of the logs that it has learnt from
+    n_logged_steps = 0
 
     # Set by the constructor, and converted by ``_check_settings``
+    gamma: float
     batch_size: int
     bptt_steps: int
     freeze_ais: bool
@@ -61,6 +67,8 @@ class AISAlgorithm(BaseAlgorithm):
 
     def __init__(self, policy: Any, env: GymEnv | str | None, ais: Any, _init_setup_model: bool, **arguments: Any):
         settings.require_policy(type(self), policy)
+        given_spaces = settings.spaces_of_dataset(env)
+        env = None if given_spaces else env
         if env is not None:
             env = maybe_make_env(env, arguments["verbose"])
             if isinstance(env.action_space, gym.Space):  # SB3 converts those of the old Gym
@@ -78,9 +86,13 @@ class AISAlgorithm(BaseAlgorithm):
             self._policy_options = settings.options_from(ais, self.env, self.policy_kwargs)
             self.observation_space, self.action_space = ais.observation_space, ais.action_space
             self.n_envs = 1 if self.env is None else self.n_envs
-        elif _init_setup_model and (env is None or self.freeze_ais):
+        elif _init_setup_model and self.freeze_ais:
+            raise ValueError("freeze_ais=True needs an AIS: pass ais=.")
+        elif given_spaces:
+            (self.observation_space, self.action_space), self.n_envs = given_spaces, 1
+        elif _init_setup_model and env is None:
             raise ValueError(
-                f"{'freeze_ais=True' if self.freeze_ais else 'An agent with no env'} needs an AIS: pass ais=."
+                "An agent with no env needs an AIS or a dataset: pass ais=, or the dataset in the env's place."
             )
         if _init_setup_model:
             self._setup_model()
@@ -103,6 +115,10 @@ class AISAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _objective(self) -> Any:
         """The algorithm's own objective, with the present settings."""
+
+    @abstractmethod
+    def _imitation(self, course: Course) -> Lesson:
+        """What ``imitate`` trains on."""
 
     def _policy_arguments(self) -> dict[str, Any]:
         return self.policy_kwargs | self._policy_options | {"use_sde": self.use_sde}
@@ -185,6 +201,35 @@ class AISAlgorithm(BaseAlgorithm):
         steps, name = int(number("total_timesteps", total_timesteps)), tb_log_name or type(self).__name__
         with few_threads(self.policy.is_small):
             return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)  # type: ignore[arg-type, safe-super]
+
+    @contextmanager
+    def _studying(self, episodes: Any, needs_rewards: bool = False) -> Iterator[Course]:
+        check_overrides(self.policy)
+        storage.require_schedules(self)
+        with few_threads(self.policy.is_small):
+            course = course_for(self, episodes, self.bptt_steps)
+            if needs_rewards and not course.log.has_rewards:
+                raise ValueError("The episodes have no rewards, so none can be raised: use imitate to copy them.")
+            if course.log.has_masks:
+                self.policy.trained_with_masks.fill_(1)
+            yield course
+        self.n_logged_steps += course.log.n_steps
+        self._last_obs = None  # The states of running episodes are those of other weights
+
+    def imitate(
+        self, episodes: Any, max_steps: int = 3_000_000, held_out: float = 0.1, progress_bar: bool = True
+    ) -> Self:
+        """
+        Learn to act as in logged episodes, with no step of an env. ``learn`` can go on from there.
+
+        The arguments are those of ``AIS.fit``. The episodes need no rewards, but any that they have train the critic.
+        """
+        limits = number("held_out", held_out, high=0.5), count("max_steps", max_steps)
+        title = "Imitating" if flag("progress_bar", progress_bar) else None
+        with self._studying(episodes) as course:
+            settings = *limits, IMITATION_BATCH, IMITATION_RATE, title
+            course.run_while_it_helps(self._imitation(course), "cloning_loss", *settings)
+        return self
 
     def _setup_learn(
         self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any

@@ -41,6 +41,7 @@ class AISDQN(AISOffPolicy):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, QPolicy)
     default_timesteps = 100_000
     auto_steps = (64, 4)
+    cloning_weights = (1.0, 10.0)
     tau: Any
     target_update_interval: Any
     exploration_fraction: float
@@ -117,8 +118,10 @@ class AISDQN(AISOffPolicy):
         share = done / self.exploration_fraction if done < self.exploration_fraction else 1.0
         self.exploration_rate = rate = first + share * (self.exploration_final_eps - first)
         self.logger.record("rollout/exploration_rate", rate)
+
+    def _after_transitions(self, n_taken: int) -> None:
         if self.target_update_interval != settings.AUTO:
-            self._n_waited += self.n_envs
+            self._n_waited += n_taken
             if self._n_waited + self.n_envs > self.target_update_interval:
                 self._n_waited = 0
                 self._follow(1.0 if self.tau == settings.AUTO else self.tau)

@@ -19,15 +19,17 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Rollout
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais import backends
+from sb3_ais._checks import count, flag, number
 from sb3_ais.algorithms import replay_settings, settings
 from sb3_ais.algorithms.base import AISAlgorithm
-from sb3_ais.data.replay import Replay
+from sb3_ais.algorithms.lessons import ReplayLesson
+from sb3_ais.data.replay import Replay, require_room
 from sb3_ais.data.rollout import block_size
-from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.migration import FORMAT_VERSION
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
-from sb3_ais.training.collector import require_usable_masks
+from sb3_ais.training.course import Course
+from sb3_ais.training.reader import Reader
 from sb3_ais.training.replays import ReplayRecorder, arrays_of, repeatable
 from sb3_ais.training.targets import Targets
 
@@ -42,6 +44,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     #: What ``"auto"`` gives: the transitions between updates, and per gradient step
     auto_steps: ClassVar[tuple[int, float]]
+    #: The weight of the cloning term in ``learn_offline``, and in ``imitate``
+    cloning_weights: ClassVar[tuple[float, float]]
 
     policy: Any
     replay_buffer: Any
@@ -82,11 +86,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         row = cls.row_bytes(policy.layout, self.action_space, sum(policy.state_sizes))
         size = size or self.buffer_size
         size = min(replay_settings.BUFFER_SIZE, int(memory / 4 / row)) if size == settings.AUTO else size
-        if size * row > memory:
-            raise ValueError(
-                f"A replay of {size:,} steps takes {size * row / 1e9:,.1f} GB, and this machine has "
-                f"{memory / 1e9:,.1f}: lower buffer_size."
-            )
+        require_room(size, row, "lower buffer_size")
         form = policy.layout, self.action_space, self.n_envs, sum(policy.state_sizes)
         self.replay_buffer = cls(size, *form, **self.replay_buffer_kwargs)
 
@@ -133,6 +133,27 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         """Train, as in SB3: ``log_interval`` counts episodes. The default budget is enough for a small task."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 
+    def learn_offline(
+        self, episodes: Any, gradient_steps: int = 10_000, caution: float = 1.0, progress_bar: bool = True
+    ) -> Self:
+        """
+        Learn to do better than logged episodes, with no step of an env. ``learn`` can go on from there.
+
+        :param episodes: See ``AIS.fit``. They need rewards.
+        :param gradient_steps: The budget, over which the step size falls from ``learning_rate`` to 0
+        :param caution: How hard the policy is held to the logged actions. Lower it if they cover all that can happen.
+        :param progress_bar: Show one, on a terminal or in a notebook
+        """
+        steps, bar = count("gradient_steps", gradient_steps), flag("progress_bar", progress_bar)
+        cloning = self.cloning_weights[0] * number("caution", caution)
+        with self._studying(episodes, needs_rewards=True) as course:
+            lesson = ReplayLesson(self, course, cloning, improve=True)
+            course.run(lesson, steps, self.batch_size, lambda left: self.lr_schedule(left) * min(1, 2 * left), bar)
+        return self
+
+    def _imitation(self, course: Course) -> ReplayLesson:
+        return ReplayLesson(self, course, self.cloning_weights[1], improve=False)
+
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("A train_freq in episodes needs a single env: give it in steps.")
@@ -167,6 +188,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     def _on_step(self) -> None:
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        self._after_transitions(self.n_envs)
 
     def _on_episode_end(self) -> None:
         self._episode_num += 1
@@ -187,22 +209,27 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
             parameter.mul_(before.lasting / self._return_scale.lasting)
 
     @th.no_grad()
-    def _observe(self, targets: Targets) -> None:
+    def _observe(self, reader: Reader) -> None:
         """Bring the statistics of inputs, predictions and rewards up to date with the new steps."""
-        policy, replay = self.policy, targets.replay
+        replay = reader.replay
         due = min(max(FRESH_SHARE * replay.n_added, LEAST_FRESH), MOST_FRESH)
         if replay.n_fresh < (due if self._n_updates else 1):
             return
-        for group in replay.fresh():
-            batches = [targets.sequences(rows, envs, 1) for rows, envs in group]
-            if batches[0].action_masks is not None:
-                require_usable_masks(batches[0].action_masks.numpy(force=True))
-            observe_inputs(policy, map(policy.ais.inputs_to_observe, batches), settle=True)
-            if self.ais_coef:
-                policy.ais.observe(batches)
-            rewards = th.cat([batch.rewards for batch in batches], 1).numpy(force=True)
-            self._rescale(rewards * np.float64(targets.normaliser.reward_unit))
+        for rewards in reader.observe(predictions=bool(self.ais_coef)):
+            self._rescale(rewards)
         self._follow(0.0)
+
+    def _prepare_target(self) -> None:
+        backends.select(self.target_policy, self.backend)
+        if not self._n_updates:  # The policy may have been given weights since the copy was made
+            self._follow(1.0)
+
+    def _set_value_scale(self, normaliser: Normaliser) -> None:
+        for policy in (self.policy, self.target_policy):
+            policy.value_scale.fill_(self._return_scale.lasting / normaliser.reward_unit)
+
+    def _after_transitions(self, n_taken: int) -> None:
+        """React to so many steps of the envs, or to the gradient steps on a log that stand for them."""
 
     @abstractmethod
     def _after_steps(self, n_taken: int, figures: dict[str, Any]) -> None:
@@ -215,28 +242,25 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
     def make_targets(self) -> Targets:
         """The source of batches, with the present settings."""
         settings = self.gamma, self.n_steps, self.bptt_steps, self.burn_in
-        return Targets(self.replay_buffer, self.policy, self.target_policy, repeatable(self.env), *settings)
+        return Targets(Reader(self.replay_buffer, self.policy, repeatable(self.env)), self.target_policy, *settings)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Take gradient steps on the replay, once that holds ``learning_starts`` steps."""
         if self.replay_buffer is None or self.replay_buffer.n_added < max(1, self.learning_starts):
             return
         self._update_learning_rate(self.policy.optimizer)
-        backends.select(self.target_policy, self.backend)
-        if not self._n_updates:  # The policy may have been given weights since the copy was made
-            self._follow(1.0)
+        self._prepare_target()
         targets, history = self.make_targets(), []
-        self._observe(targets)
-        for policy in (self.policy, self.target_policy):
-            policy.value_scale.fill_(self._return_scale.lasting / targets.normaliser.reward_unit)
+        self._observe(targets.reader)
+        self._set_value_scale(targets.reader.normaliser)
         n_sequences = max(1, round((batch_size or self.batch_size) / self.bptt_steps))
         most = min(max(block_size(self.policy.layout) // (n_sequences * self.bptt_steps), 1), BLOCK_BATCHES)
         for done in range(0, gradient_steps, most):
-            count = min(most, gradient_steps - done)
-            block, figures = targets.block(self._objective(), count, n_sequences, self.randomness.rng)
+            n_batches = min(most, gradient_steps - done)
+            block, figures = targets.block(self._objective(), n_batches, n_sequences, self.randomness.rng)
             history += self.make_learner().train([block], observe=False)
-            self._n_updates += count
-            self._after_steps(count, figures)
+            self._n_updates += n_batches
+            self._after_steps(n_batches, figures)
         if history:
             means = {name: sum(logs[name] for logs in history) / len(history) for name in history[0]}
             for name, value in self._logs(means).items():

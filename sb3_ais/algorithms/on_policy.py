@@ -14,12 +14,14 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais.algorithms import settings
 from sb3_ais.algorithms.base import POLICY_NAMES, AISAlgorithm
+from sb3_ais.algorithms.lessons import OnPolicyLesson
 from sb3_ais.data.rollout import Rollout
 from sb3_ais.layout import require_finite
 from sb3_ais.networks.actions import BoxActions
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 from sb3_ais.training.callback_locals import WithRolloutLocals
+from sb3_ais.training.course import Course
 from sb3_ais.training.return_scale import ReturnScale
 from sb3_ais.training.rollouts import fill_rollout
 
@@ -66,6 +68,9 @@ class AISOnPolicy(AISAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             raise ValueError("ais_target='z' compares neighbouring steps of a sequence: make bptt_steps at least 2.")
         shape = self.n_steps, self.n_envs, self.bptt_steps, sum(self.policy.state_sizes)
         self.rollout_buffer = Rollout(self.policy.layout, *shape, self.policy.actions.in_env_units)
+
+    def _imitation(self, course: Course) -> OnPolicyLesson:
+        return OnPolicyLesson(self, course)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         steps, callback = super()._setup_learn(*args, **kwargs)

@@ -54,6 +54,7 @@ class AISSAC(AISOffPolicy):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, SoftPolicy)
     default_timesteps = 20_000
     auto_steps = (16, 1)
+    cloning_weights = (5.0, 20.0)
     ent_coef: Any
     target_entropy: Any
     target_update_interval: int

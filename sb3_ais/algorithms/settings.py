@@ -11,6 +11,9 @@ from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spac
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais._checks import count, flag, number
+from sb3_ais.data.episodes import Episodes
+from sb3_ais.envs.minigrid import wrap_if_raw
+from sb3_ais.layout import parts_of, with_channels_first
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.encoders import input_statistics
 from sb3_ais.networks.policies import AISPolicy
@@ -158,6 +161,20 @@ def require_policy(algorithm: Any, policy: Any) -> None:
             f"{', '.join(algorithm.policy_aliases)}, or pass a subclass of {own.__name__}. A file saved by "
             "RecurrentPPO or another algorithm holds other networks: load it with that class, or train anew."
         )
+
+
+def spaces_of_dataset(source: Any) -> tuple[spaces.Space, spaces.Space] | None:
+    """The spaces of a Minari dataset or of ``Episodes``, as an agent takes them. None for anything else."""
+    if isinstance(source, list) and not isinstance(source, Episodes):
+        raise ValueError(
+            "A list of episodes has no spaces: pass sb3_ais.Episodes(episodes, observation_space, action_space)."
+        )
+    if not (isinstance(source, Episodes) or hasattr(source, "iterate_episodes")):
+        return None
+    space = source.observation_space
+    if isinstance(parts_of(space).get("mission"), spaces.Text) and getattr(source, "env_spec", None):
+        space = wrap_if_raw(source.recover_environment()).observation_space  # Which knows the missions' words
+    return with_channels_first(space), source.action_space
 
 
 def options_from(ais: AIS, env: VecEnv | None, policy_kwargs: dict[str, Any]) -> dict[str, Any]:

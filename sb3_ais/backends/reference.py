@@ -15,6 +15,7 @@ from sb3_ais.layout import Arrays
 from sb3_ais.networks.memory import erase
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.networks.policies import AISPolicy
+from sb3_ais.objectives.cloning import Cloning
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 from sb3_ais.objectives.values import QLearning, SoftActorCritic
 
@@ -133,7 +134,7 @@ def make_answerer(policy: AISPolicy) -> Any:
 def is_standard(learner: Any) -> bool:
     """Whether a ``Learner``'s loss holds no code of a user's."""
     objective = learner.objective
-    ours = type(objective) in (PolicyGradient, QLearning, SoftActorCritic)
+    ours = type(objective) in (PolicyGradient, Cloning, QLearning, SoftActorCritic)
     known = objective is None or (ours and objective.policy is learner.policy)
     return known and not overrides(learner, "loss")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch as th
 from gymnasium import spaces
 
@@ -18,6 +19,15 @@ STATE_ROWS, SLOT = 32, 8
 ACTED, START, TERMINATED, SHOWN = 1, 2, 4, 8
 #: The least error that a priority stands for, in the critic's units
 LEAST_ERROR = 1e-3
+
+
+def require_room(rows: int, row_bytes: float, advice: str) -> None:
+    """Refuse rows that cannot fit in memory. The system would promise it, and kill the process when it is used."""
+    if rows * row_bytes > (memory := psutil.virtual_memory().total):
+        raise ValueError(
+            f"A replay of {rows:,} steps takes {rows * row_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:,.1f}: {advice}."
+        )
 
 
 class Draw(NamedTuple):

@@ -130,6 +130,11 @@ class Block(NamedTuple):
     def of(cls, batch: Sequences | Block) -> Block:
         return batch if isinstance(batch, Block) else cls(batch, [0, batch.rewards.shape[1]])
 
+    @classmethod
+    def even(cls, sequences: Sequences, count: int) -> Block:
+        """Divide sequences into so many batches."""
+        return cls(sequences, [sequences.rewards.shape[1] * index // count for index in range(count + 1)])
+
     def columns(self) -> list[slice]:
         return [slice(*pair) for pair in pairwise(self.edges)]
 

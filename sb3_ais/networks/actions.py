@@ -218,10 +218,13 @@ class DiscreteActions(Actions):
             raise ValueError(f"The action masks have shape {masks.shape}; expected {(n_envs, self.width)}.")
         return masks.reshape(n_envs, -1)
 
-    def require_allowed(self, actions: th.Tensor, masks: th.Tensor) -> None:
-        allowed, starts = masks.numpy(force=True), self.counts.cumsum() - self.counts
+    def ruled_out(self, actions: th.Tensor, allowed: np.ndarray) -> np.ndarray:
+        """Whether each choice went against its mask, which left another option, (batch, choices)."""
         taken = allowed[self.encode(actions).numpy(force=True) > 0].reshape(len(allowed), -1)
-        if (~taken & np.logical_or.reduceat(allowed, starts, 1)).any():
+        return ~taken & np.logical_or.reduceat(allowed, self.counts.cumsum() - self.counts, 1)
+
+    def require_allowed(self, actions: th.Tensor, masks: th.Tensor) -> None:
+        if self.ruled_out(actions, masks.numpy(force=True)).any():
             raise ValueError("An action was taken that action_masks rules out.")
 
     def masks(self, observation: Any, given: Any = None) -> Any:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -18,37 +18,22 @@ from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
 from sb3_ais._checks import flag
-from sb3_ais.data.sequences import Sequences, as_array, each
-from sb3_ais.layout import CHANGES, Arrays, Key, Layout, require_finite, with_channels_first
+from sb3_ais.data.sequences import Sequences, each
+from sb3_ais.layout import CHANGES, Arrays, Key, Layout, with_channels_first
 from sb3_ais.networks.changes import Changes
 from sb3_ais.networks.encoders import ObservationEncoder, Preprocessed, observe_inputs
 from sb3_ais.networks.extractor import ACTION_GAIN, AISFeaturesExtractor
-from sb3_ais.networks.heads import AISHeads
+from sb3_ais.networks.heads import AISHeads, Prediction
 from sb3_ais.networks.memory import Memory, erase
 from sb3_ais.networks.migration import FORMAT_VERSION, require_known_format
 from sb3_ais.networks.normaliser import Normaliser
+from sb3_ais.networks.requests import checked
 from sb3_ais.objectives import Term, total
 from sb3_ais.objectives.scores import check_ipm
 from sb3_ais.saving import replace_safely
 
 #: With ``ais_target="z"``, the share of the way to the generator that its slow copy moves before each update
 SLOW_RATE = 0.05
-
-
-class Prediction(NamedTuple):
-    """
-    What an action will bring, a row per history. A part is None if its head was never trained.
-
-    :param reward: The expected reward, in the env's units
-    :param termination: The probability that the episode ends for good
-    :param next_observation: The law of each entry; see ``sb3_ais.analysis.Insight``
-    :param next_z: In its place with ``ais_target="z"``, the law of the next z
-    """
-
-    reward: th.Tensor | None
-    termination: th.Tensor | None
-    next_observation: Any
-    next_z: dict[str, th.Tensor] | None
 
 
 class AIS(nn.Module):
@@ -81,6 +66,9 @@ class AIS(nn.Module):
     :param id_counts: See ``Layout``; set by an agent
     :param normaliser: What a ``VecNormalize`` did to the observations in training; likewise
     """
+
+    #: The ``FitReport`` of the last ``fit``
+    report: Any = None
 
     def __init__(
         self,
@@ -256,27 +244,6 @@ class AIS(nn.Module):
         nexts = (following, None) if self.slow_generator is None else (None, following)
         return Prediction(reward if knows_reward else None, termination if knows_end else None, *nexts)
 
-    def checked(self, batch: Sequences, state_size: int | None = None) -> Sequences:
-        """Return ``batch``, or raise a ``ValueError`` that names a field which does not fit the spaces."""
-        for name, known in {"observations": None, "next_observations": batch.followed}.items():
-            arrays, _ = self.layout.as_batch(each(as_array, batch.all_rows(getattr(batch, name))))
-            self.layout.require_finite(self.layout.join(arrays), f"in {name}")
-            rows = ... if known is None else as_array(known).ravel() != 0
-            self.layout.require_in_space({key: array[rows] for key, array in arrays.items()})
-        for name in ("rewards", "reward_targets"):
-            require_finite(as_array(getattr(batch, name)), "reward", f"in {name}")
-        kind, state, masks = self.generator.actions, batch.state, batch.action_masks
-        kind.check(as_array(batch.actions.flatten(0, 1)))
-        if masks is not None:
-            if masks.dtype is not th.bool or masks.shape[2:] != (kind.width,):
-                raise ValueError(f"action_masks must be booleans of shape (time, batch, {kind.width}).")
-            kind.require_allowed(batch.steps(batch.actions), batch.steps(masks))
-        if state is not None and state_size is not None:
-            shape = batch.rewards.shape[1], state_size
-            if state.shape != shape or state.dtype is not th.float32:
-                raise ValueError(f"state is {state.dtype} of shape {tuple(state.shape)}; expected float32 of {shape}.")
-        return batch
-
     def inputs_to_observe(self, batch: Sequences) -> Any:
         """A batch as the statistics of an encoder take it."""
         return batch.steps(self.changes.after(batch, start=True))
@@ -295,6 +262,10 @@ class AIS(nn.Module):
                     self.heads.observe(following if known.all() else each(itemgetter(known), following))
         self.heads.reward_standardiser.update(th.cat(rewards))
         self.heads.settle()
+        self.follow()
+
+    def follow(self) -> None:
+        """Move any slow generator a little towards the generator."""
         if self.slow_generator is not None:
             polyak_update(self.generator.parameters(), self.slow_generator.parameters(), SLOW_RATE)
             for slow, present in zip(self.slow_generator.buffers(), self.generator.buffers(), strict=True):
@@ -349,7 +320,7 @@ class AIS(nn.Module):
         With gradients on, the batch first enters the statistics. See ``AISPPO`` for the arguments.
         """
         check_ipm(ipm)
-        self.checked(batch)
+        checked(self, batch)
         if not 0 <= ais_lambda <= 1:
             raise ValueError(f"ais_lambda must be a number between 0 and 1, not {ais_lambda!r}.")
         if th.is_grad_enabled():
@@ -359,6 +330,30 @@ class AIS(nn.Module):
         if th.is_grad_enabled():
             self.heads.note_training({name for name, term in terms.items() if term.value})
         return total(terms) if terms else th.zeros((), requires_grad=True)
+
+    def fit(
+        self,
+        episodes: Any,
+        max_steps: int = 3_000_000,
+        held_out: float = 0.1,
+        bptt_steps: int = 32,
+        progress_bar: bool = True,
+        seed: int | None = None,
+    ) -> Self:
+        """
+        Train on logged episodes until the loss on held-out ones stops falling. Then ``report`` says what memory gains.
+
+        :param episodes: A Minari dataset, the id of a local one, or a list of dicts with the fields of ``Episodes``
+        :param max_steps: The most logged steps to train on, repeats included
+        :param held_out: The share to hold out. With 0 it stops by the training loss.
+        :param bptt_steps: Steps through which gradients flow back
+        :param progress_bar: Show one, on a terminal or in a notebook
+        :param seed: That of the order of the steps
+        """
+        from sb3_ais.training.fitting import fit  # Which builds on this module
+
+        self.report = fit(self, episodes, max_steps, held_out, bptt_steps, progress_bar, seed)
+        return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the AIS alone, as a zip file. If that fails, a file that was already at ``path`` stays whole."""

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -22,6 +22,22 @@ WIDTH_SHIFT = 0.3
 IMAGE_SIDE = 8
 #: Gaussians per entry. Arrays of more than ``MAX_MIXTURE_ENTRIES`` get one, or the head would outweigh the agent.
 N_COMPONENTS, MAX_MIXTURE_ENTRIES = 3, 64
+
+
+class Prediction(NamedTuple):
+    """
+    What an action will bring, a row per history. A part is None if its head was never trained.
+
+    :param reward: The expected reward, in the env's units
+    :param termination: The probability that the episode ends for good
+    :param next_observation: The law of each entry; see ``sb3_ais.analysis.Insight``
+    :param next_z: In its place with ``ais_target="z"``, the law of the next z
+    """
+
+    reward: th.Tensor | None
+    termination: th.Tensor | None
+    next_observation: Any
+    next_z: dict[str, th.Tensor] | None
 
 
 class Law(nn.Module, ABC):

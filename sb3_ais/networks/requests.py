@@ -1,4 +1,4 @@
-"""Checking what callers hand to a trained policy."""
+"""Checking what callers hand to a policy or an AIS."""
 
 import weakref
 from typing import Any, NamedTuple
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
+from sb3_ais.data.sequences import Sequences, as_array, each
+from sb3_ais.layout import require_finite
 from sb3_ais.networks.memory import erase
 
 #: By the identity of the policy and of the caller's ``episode_start`` array
@@ -100,3 +102,25 @@ def read_request(
     if masks is not None and not batched and not masks.any():
         raise ValueError("The action mask rules out every action: it must leave at least one.")
     return Request(tensors, memory, masks, batched)
+
+
+def checked(ais: Any, batch: Sequences, state_size: int | None = None) -> Sequences:
+    """Return ``batch``, or raise a ``ValueError`` that names a field which does not fit the spaces."""
+    for name, known in {"observations": None, "next_observations": batch.followed}.items():
+        arrays, _ = ais.layout.as_batch(each(as_array, batch.all_rows(getattr(batch, name))))
+        ais.layout.require_finite(ais.layout.join(arrays), f"in {name}")
+        rows = ... if known is None else as_array(known).ravel() != 0
+        ais.layout.require_in_space({key: array[rows] for key, array in arrays.items()})
+    for name in ("rewards", "reward_targets"):
+        require_finite(as_array(getattr(batch, name)), "reward", f"in {name}")
+    kind, state, masks = ais.generator.actions, batch.state, batch.action_masks
+    kind.check(as_array(batch.actions.flatten(0, 1)))
+    if masks is not None:
+        if masks.dtype is not th.bool or masks.shape[2:] != (kind.width,):
+            raise ValueError(f"action_masks must be booleans of shape (time, batch, {kind.width}).")
+        kind.require_allowed(batch.steps(batch.actions), batch.steps(masks))
+    if state is not None and state_size is not None:
+        shape = batch.rewards.shape[1], state_size
+        if state.shape != shape or state.dtype is not th.float32:
+            raise ValueError(f"state is {state.dtype} of shape {tuple(state.shape)}; expected float32 of {shape}.")
+    return batch

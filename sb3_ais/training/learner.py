@@ -14,6 +14,7 @@ from sb3_ais._checks import number
 from sb3_ais.data.sequences import Block, Sequences
 from sb3_ais.networks.encoders import observe_inputs
 from sb3_ais.networks.policies import AISPolicy, Summary
+from sb3_ais.networks.requests import checked
 from sb3_ais.objectives import Term, total
 from sb3_ais.objectives.scores import check_ipm
 from sb3_ais.threads import few_threads
@@ -124,11 +125,13 @@ class Learner:
         if observe:
             batches = list(batches)
             if not (
-                checked := [policy.ais.checked(Block.of(batch).sequences, sum(policy.state_sizes)) for batch in batches]
+                given := [
+                    checked(policy.ais, block.sequences, sum(policy.state_sizes)) for block in map(Block.of, batches)
+                ]
             ):
                 raise ValueError("There are no batches to train on.")
-            observe_inputs(policy, map(policy.ais.inputs_to_observe, checked), settle=True)
-            policy.ais.observe(checked)
+            observe_inputs(policy, map(policy.ais.inputs_to_observe, given), settle=True)
+            policy.ais.observe(given)
         policy.set_training_mode(True)
         if policy.ais.frozen:
             policy.ais.eval()

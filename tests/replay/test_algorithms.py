@@ -17,7 +17,7 @@ from sb3_ais import AISDQN, AISPPO, AISSAC, Agent, NoveltyBonus
 from sb3_ais.analysis import export_onnx
 from sb3_ais.networks.replay_policies import QPolicy
 from tests.backends.test_tapes import IDS, IMAGE, MIXED, assert_same_gradient
-from tests.toys import ACTION_SPACES, BOX, SEED, Cue, Masked, Noise, replaying, stored, vec, weights
+from tests.toys import ACTION_SPACES, BOX, SEED, Aim, Cue, Masked, Noise, replaying, stored, vec, weights
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(AISSAC, SAC), (AISDQN, DQN)])
@@ -68,15 +68,6 @@ def test_the_actor_trains_neither_the_memory_nor_the_critics():
     for term, expected in {"actor_loss": {"mlp_extractor", "action_net"}, "critic_loss": {"ais", "critics"}}.items():
         grads = th.autograd.grad(terms[term].value, list(named.values()), allow_unused=True)
         assert {name.split(".")[0] for name, grad in zip(named, grads, strict=True) if grad is not None} == expected
-
-
-class Aim(Cue):
-    """The cue is named by the sign of an action in odd units."""
-
-    action_space = spaces.Box(100, 300, (1,))
-
-    def step(self, action):
-        return super().step(int(action[0] > 200))
 
 
 @pytest.mark.parametrize(("algo", "task"), [(AISSAC, Aim), (AISDQN, Cue)])

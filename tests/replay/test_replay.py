@@ -50,7 +50,7 @@ def test_burning_in_gives_the_state_that_the_actor_had(pair, memory):
     draw = model.replay_buffer.draw(50, 8, np.random.default_rng(0))
     with th.no_grad():
         expected = model.policy.unroll(whole).z.unflatten(0, whole.rewards.shape)
-        found = model.policy.unroll(targets.sequences(draw.firsts, draw.envs, 1, targets._burnt_in(draw))).z
+        found = model.policy.unroll(targets.reader.sequences(draw.firsts, draw.envs, 1, targets._burnt_in(draw))).z
     th.testing.assert_close(found, expected[draw.firsts - oldest[draw.envs], draw.envs], atol=1e-4, rtol=1e-4)
     leads = draw.firsts - model.replay_buffer.state_before(draw, 20)[1]
     assert (leads >= np.minimum(20, draw.firsts - oldest[draw.envs])).all() and len(set(leads)) > 3

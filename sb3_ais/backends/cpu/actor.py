@@ -69,7 +69,9 @@ def record_step(policy: AISPolicy) -> Networks:
     tape, kind = networks.tape, policy.actions
     noise = tape.input("noise", kind.width if isinstance(kind, BoxActions) else len(kind.counts))  # type: ignore[arg-type]
     estimates = Node(tape.matrix(3), tape.steps)
-    for index, node in enumerate((networks.rate(z, codes, noise).log_prob, *networks.appraise(critic, codes))):
+    for index, node in enumerate(
+        (networks.rate(networks.actor_outputs(z), codes, noise).log_prob, *networks.appraise(critic, codes))
+    ):
         ops.copy(tape, node, node.value, estimates.value[:, index : index + 1])
     tape.outputs["estimates"] = estimates
     tape.finish()

@@ -59,13 +59,13 @@ class Loss:
             tape.call(rows.add_product, node, start, repeated(part.weight), shares, grad)
         self.parts.append(part)
 
-    def squared_error(self, outputs: Node, target: str, old: Any = None, options: Any = None) -> Node:
-        """The error from the input ``target``. See the kernel for the others, which by default change nothing."""
+    def squared_error(self, outputs: Node, target: Node, old: Any = None, options: Any = None) -> Node:
+        """The error from a target. See the kernel for the others, which by default change nothing."""
         tape = self.tape
         if old is None:
             old, options = ops.zeros(1), np.array([1, np.inf], np.float32)
         loss, slope = tape.matrix(1), tape.matrix(1)
-        tape.call(losses.squared_error, outputs, outputs.value, tape.input(target, 1).value, old, options, loss, slope)
+        tape.call(losses.squared_error, outputs, outputs.value, target.value, old, options, loss, slope)
         return ops.figure(tape, loss, (outputs, slope))
 
     def _outcomes(self, heads: AISHeads, inputs: list[Node], read_out: bool) -> None:
@@ -75,7 +75,7 @@ class Loss:
         if heads.reward_per_action:
             first, rest = ops.split(tape, reward, [1, self.codes.width])
             reward = ops.add_dot(tape, first, rest, self.codes)
-        self.add("ais_reward_loss", self.squared_error(reward, "rewards"))
+        self.add("ais_reward_loss", self.squared_error(reward, tape.input("rewards", 1)))
         (logit,) = dense(
             self.tape, [part.detach() for part in inputs] if read_out else inputs, heads.termination, width=1
         )

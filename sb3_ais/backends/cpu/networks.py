@@ -119,10 +119,10 @@ class Networks:
         width = policy.actions.width * (2 if isinstance(policy, SoftPolicy) else 1)
         return dense(self.tape, z, policy.mlp_extractor.policy_net, policy.action_net, width=width)[0]
 
-    def rate(self, z: list[Node], codes: Node, noise: Node | None = None) -> Rating:
+    def rate(self, outputs: Node, codes: Node, noise: Node | None = None) -> Rating:
         """Rate the input ``"actions"`` with these codes or, given noise, draw both. The actions are an output then."""
         rate = self._rate_normal if isinstance(self.policy.actions, BoxActions) else self._rate_choices
-        return rate(self.actor_outputs(z), codes, noise)
+        return rate(outputs, codes, noise)
 
     def _rate_normal(self, means: Node, codes: Node, noise: Node | None) -> Rating:
         tape, policy, width = self.tape, self.policy, means.width

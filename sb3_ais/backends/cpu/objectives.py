@@ -12,6 +12,7 @@ from sb3_ais.backends.cpu.encoders import dense
 from sb3_ais.backends.cpu.tape import Node, repeated, require
 from sb3_ais.backends.kernels import choices, losses
 from sb3_ais.networks.replay_policies import CRITIC_ACTION_GAIN, LOG_STD_MIDDLE, LOG_STD_REACH
+from sb3_ais.objectives.cloning import Cloning
 from sb3_ais.objectives.policy_gradient import PolicyGradient
 from sb3_ais.objectives.values import QLearning, SoftActorCritic
 
@@ -35,7 +36,7 @@ class PolicyGradientTwin:
         if objective.stop_gradient:
             z = [part.detach() for part in z]
             critic = z if networks.policy.critic_layout == "trains" else critic
-        log_prob, entropy, barrier = networks.rate(z, loss.codes)
+        log_prob, entropy, barrier = networks.rate(networks.actor_outputs(z), loss.codes)
         old, advantages = tape.input("log_probs", 1), tape.input("advantages", 1)
         figures, slope = tape.matrix(3), tape.matrix(2)
         tape.call(losses.surrogate, log_prob, log_prob.value, old.value, advantages.value, self.clip, figures, slope)
@@ -50,7 +51,9 @@ class PolicyGradientTwin:
         if objective.critic:
             estimates = list(dict.fromkeys(networks.appraise(critic, loss.codes)))
             for estimate in estimates:
-                error = loss.squared_error(estimate, "returns", tape.input("values", 1).value, self.critic)
+                error = loss.squared_error(
+                    estimate, tape.input("returns", 1), tape.input("values", 1).value, self.critic
+                )
                 loss.add("value_loss", error, 1 / len(estimates))
 
     def feed(self, objective: PolicyGradient, inputs: Any) -> None:
@@ -77,38 +80,51 @@ class PolicyGradientTwin:
         return logs | {"value_loss": logs["value_loss"] * objective.unit**2} | objective.settings_to_log()
 
 
-class _ReplayTwin:
+class _PlainTwin:
+    """For objectives with no settings but their weights."""
+
     @staticmethod
     def form(objective: Any) -> Hashable:
         return type(objective).__name__
 
     def feed(self, objective: Any, inputs: Any) -> None:
-        inputs.update(
-            {name: part.numpy() for name, part in inputs.whole.extras.items() if name in ("returns", "noise")}
-        )
-        inputs["per weight"] = inputs["per step"] * inputs.whole.extras["weights"].numpy()
+        whole, masks = inputs.whole, inputs.whole.action_masks
+        inputs.update({name: part.numpy() for name, part in whole.extras.items() if name in ("returns", "noise")})
+        inputs.update(actions=whole.actions.numpy(), masks=1.0 if masks is None else masks.numpy())
+        if "weights" in whole.extras:
+            inputs["per weight"] = inputs["per step"] * whole.extras["weights"].numpy()
 
     def logs(self, objective: Any, logs: dict[str, float]) -> dict[str, float]:
         return logs
 
 
-class QLearningTwin(_ReplayTwin):
+class CloningTwin(_PlainTwin):
+    def __init__(self, loss: Any, objective: Cloning, z: list[Node], critic: list[Node]):
+        networks = loss.networks
+        loss.add("cloning_loss", networks.rate(networks.actor_outputs(z), loss.codes).log_prob, -1.0)
+        values, _ = networks.appraise(critic, loss.codes)
+        loss.add("value_loss", loss.squared_error(values, loss.tape.input("returns", 1)))
+
+
+class QLearningTwin(_PlainTwin):
     def __init__(self, loss: Any, objective: QLearning, z: list[Node], critic: list[Node]):
-        values, _ = loss.networks.appraise(z, loss.codes)
-        q_values = ops.add_dot(loss.tape, values, loss.networks.actor_outputs(z), loss.codes)
-        loss.add("q_loss", loss.squared_error(q_values, "returns"), mean="per weight")
+        (values, _), advantages = loss.networks.appraise(z, loss.codes), loss.networks.actor_outputs(z)
+        q_values = ops.add_dot(loss.tape, values, advantages, loss.codes)
+        loss.add("q_loss", loss.squared_error(q_values, loss.tape.input("returns", 1)), mean="per weight")
+        if objective.cloning:
+            loss.add("cloning_loss", loss.networks.rate(advantages, loss.codes).log_prob, -1.0)
 
 
-class SoftActorCriticTwin(_ReplayTwin):
+class SoftActorCriticTwin(_PlainTwin):
     def __init__(self, loss: Any, objective: SoftActorCritic, z: list[Node], critic: list[Node]):
         tape, critics, width = loss.tape, objective.policy.critics, loss.codes.width
         gain, share = repeated(np.full(width, CRITIC_ACTION_GAIN)), 1 / len(critics)
         taken = ops.scaled(tape, loss.codes, gain)
         for network in critics:
             (q_values,) = dense(tape, [*z, taken], network, width=1)
-            loss.add("critic_loss", loss.squared_error(q_values, "returns"), share, "per weight")
-        z = [part.detach() for part in z]
-        mean, spread = ops.split(tape, loss.networks.actor_outputs(z), [width, width])
+            loss.add("critic_loss", loss.squared_error(q_values, tape.input("returns", 1)), share, "per weight")
+        outputs = loss.networks.actor_outputs(z if objective.cloning else [part.detach() for part in z])
+        z, (mean, spread) = [part.detach() for part in z], ops.split(tape, outputs, [width, width])
         actions, log_probs, slopes = map(tape.matrix, (width, 1, 4 * width))
         options = np.array([LOG_STD_MIDDLE, LOG_STD_REACH], np.float32)
         noise = tape.input("noise", width).value
@@ -116,6 +132,10 @@ class SoftActorCriticTwin(_ReplayTwin):
         parts = np.split(slopes, 4, 1)
         drawn = ops.figure(tape, actions, (mean, parts[0]), (spread, parts[1]))
         loss.add("entropy_loss", ops.figure(tape, log_probs, (mean, parts[2]), (spread, parts[3])))
+        for entry in range(width if objective.cloning else 0):
+            own = slice(entry, entry + 1)
+            one = ops.figure(tape, actions[:, own], (drawn, repeated(np.eye(width)[entry])))
+            loss.add("cloning_loss", loss.squared_error(one, Node(loss.codes.value[:, own], tape.steps)), 1 / width)
         drawn = ops.figure(tape, ops.scaled(tape, drawn, gain).value, (drawn, gain))
         with tape.constant():
             for network in critics:
@@ -124,6 +144,7 @@ class SoftActorCriticTwin(_ReplayTwin):
 
 TWINS: dict[type, Any] = {
     PolicyGradient: PolicyGradientTwin,
+    Cloning: CloningTwin,
     QLearning: QLearningTwin,
     SoftActorCritic: SoftActorCriticTwin,
 }
