@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from sb3_ais.data.episodes import Episodes as Episodes
     from sb3_ais.data.sequences import Sequences as Sequences
     from sb3_ais.logs.evaluation import estimate_value as estimate_value
+    from sb3_ais.logs.inverse import recover_reward as recover_reward
+    from sb3_ais.logs.planning import plan as plan
     from sb3_ais.logs.recording import record as record
     from sb3_ais.networks.ais import AIS as AIS
     from sb3_ais.networks.extractor import AISFeaturesExtractor as AISFeaturesExtractor
+    from sb3_ais.networks.planned import PlannedAgent as PlannedAgent
     from sb3_ais.novelty import NoveltyBonus as NoveltyBonus
     from sb3_ais.training.learner import Learner as Learner
 
@@ -35,6 +38,9 @@ __all__, __getattr__ = lazy_names(
         "training.learner": "Learner",
         "novelty": "NoveltyBonus",
         "data.episodes": "Episodes",
+        "logs.planning": "plan",
+        "networks.planned": "PlannedAgent",
+        "logs.inverse": "recover_reward",
         "logs.recording": "record",
         "logs.evaluation": "estimate_value",
         "data.sequences": "Sequences",

@@ -90,3 +90,32 @@ class VecAIS(VecEnvWrapper):
             if len(sound):
                 for row, z in zip(sound, self._step(endings.layout.join(last), self._state[sound])[0], strict=True):
                     infos[row]["terminal_observation"] = z
+
+
+class VecAISReward(VecAIS):
+    """A VecEnv that pays what an AIS predicts, in place of its own reward. See ``VecAIS`` for the arguments."""
+
+    def __init__(self, venv: VecEnv, ais: AIS | str | os.PathLike[str]):
+        super().__init__(venv, ais)
+        if not self.ais.predicts_rewards:
+            raise ValueError("The AIS predicts no reward: take one from recover_reward, or fit it to rewards.")
+        self.observation_space = venv.observation_space
+
+    def reset(self) -> Any:
+        super().reset()
+        return copy.deepcopy(self._shown)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        ais = self.ais
+        with few_threads(self._small), th.no_grad():
+            taken = ais.generator.actions.read(actions).to(ais.device)
+            inputs = th.cat([th.as_tensor(self._z, device=ais.device), ais.generator.actions.encode(taken)], 1)
+            self._rewards = ais.heads.expected_reward(inputs).float().numpy(force=True)
+        super().step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        _, _, dones, infos = super().step_wait()
+        return copy.deepcopy(self._shown), self._rewards, dones, infos
+
+    def _finish_episodes(self, *_: Any) -> None:
+        pass

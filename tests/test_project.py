@@ -21,7 +21,7 @@ LEVELS = [
     {"training", "vec_ais"},
     {"algorithms", "AISPPO", "AISActorCritic", "AISSAC", "AISDQN"},
     {"zoo", "agent", "Agent"},
-    {"logs"},
+    {"logs", "plan", "estimate_value"},
     {"analysis"},
     {"benchmark"},
     {"cli"},
@@ -75,9 +75,16 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     from sb3_ais.algorithms.base import AISAlgorithm
+    from sb3_ais.logs import inverse
+    from sb3_ais.training.course import Course
 
     learn = AISAlgorithm.learn
     monkeypatch.setattr(AISAlgorithm, "learn", lambda model, _=None, *args, **kwargs: learn(model, 1, *args, **kwargs))
+    run, while_it_helps = Course.run, Course.run_while_it_helps
+    monkeypatch.setattr(Course, "run", lambda course, lesson, _, *rest: run(course, lesson, 1, *rest))
+    monkeypatch.setattr(Course, "run_while_it_helps", lambda *given: while_it_helps(*given[:4], 1, *given[5:]))
+    monkeypatch.setattr(inverse, "FIT_STEPS", 1)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):

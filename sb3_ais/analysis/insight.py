@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_ais.algorithms.base import AISAlgorithm, policy_of
+from sb3_ais.networks.planned import PlannedAgent
 from sb3_ais.networks.replay_policies import QPolicy
 from sb3_ais.networks.requests import read_actions, read_request
 from sb3_ais.threads import few_threads
@@ -65,6 +66,8 @@ def inspect(
     :param action: The action to predict for, one per env; by default the likeliest
     """
     policy = policy_of(model)
+    if isinstance(policy, PlannedAgent):
+        raise ValueError("A planned agent has no critic or actor to inspect: look at its model.")
     with few_threads(policy.is_small), th.inference_mode():
         seen, before, masks, _ = read_request(policy, observation, state, episode_start, action_masks)
         given = None if action is None else read_actions(policy, action, len(before))

@@ -13,6 +13,7 @@ COMMANDS = {
     "enjoy": ("zoo.launch", "run a trained agent; takes the RL Zoo's flags"),
     "benchmark": ("cli.benchmark", "run algorithms x tasks x seeds x variants"),
     "plot": ("cli.benchmark", "draw and summarise the results of a benchmark"),
+    "offline": ("cli.offline", "make an agent from a Minari dataset"),
     "solve": ("cli.planning", "bound the optimal value of a .POMDP file"),
     "certify": ("cli.planning", "say how far from optimal an agent is on a finite model"),
 }

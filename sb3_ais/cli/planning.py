@@ -53,7 +53,8 @@ def _progress() -> Progress:
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
-def _check_output(path: Path | None) -> None:
+def check_output(path: Path | None) -> None:
+    """Refuse a path that cannot be written, before any work is done."""
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise ValueError(f"Cannot write {path}: name a file in a folder that exists.")
 
@@ -71,7 +72,7 @@ def solve_command(argv: list[str]) -> None:
     parser.add_argument("--memory-limit", type=float, default=2.0, help="or at this many GB (default: %(default)s)")
     parser.add_argument("-o", "--output", type=Path, help="save the policy's vectors and actions to this .npz file")
     args = parser.parse_args(argv)
-    _check_output(args.output)
+    check_output(args.output)
     model = _load_model(args.model, args.discount)
     with _progress() as bar:
         task = bar.add_task("Starting", total=args.time_limit)
@@ -166,7 +167,7 @@ def certify_command(argv: list[str]) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, help="save the controller to this .npz file")
     args = parser.parse_args(argv)
-    _check_output(args.output)
+    check_output(args.output)
     model = _load_model(args.env, args.discount)
     agent = _load_agent(args.agent if args.agent.exists() or args.agent.suffix else args.agent.with_suffix(".zip"))
     statistics, folder = args.normaliser, _zoo_folder(args.agent)

@@ -74,6 +74,12 @@ def _field(episode: Any, name: str) -> Any:
     return (getattr(episode, "infos", None) or {}).get(name) if name == "action_masks" else getattr(episode, name, None)
 
 
+def without_rewards(episodes: Any) -> list[dict[str, Any]]:
+    """The same episodes, as if none had been logged."""
+    names = "observations", "actions", "terminations", "truncations", "action_masks"
+    return [{name: _field(episode, name) for name in names} for episode in as_episodes(episodes)]
+
+
 def _count(episode: Any, index: int) -> int:
     if missing := [name for name in ("observations", "actions") if _field(episode, name) is None]:
         raise ValueError(f"Episode {index} has no {missing[0]!r}. It must be a dict with Minari's fields.")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         PreviousReward as PreviousReward,
         adapt as adapt,
     )
-    from sb3_ais.vec_ais import VecAIS as VecAIS
+    from sb3_ais.vec_ais import VecAIS as VecAIS, VecAISReward as VecAISReward
 
 __all__, __getattr__ = lazy_names(
     __name__,
@@ -30,6 +30,6 @@ __all__, __getattr__ = lazy_names(
         "minigrid_vec": "MiniGridVecEnv batch_minigrid make_minigrid_vec_env",
         "sensors": "DelayFrames DropFrames HideEntries",
         "wrappers": "MaskInObservation PreviousReward adapt",
-        ".vec_ais": "VecAIS",
+        ".vec_ais": "VecAIS VecAISReward",
     },
 )

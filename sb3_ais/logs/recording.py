@@ -19,6 +19,7 @@ from sb3_ais.envs.minigrid import wrap_if_raw
 from sb3_ais.layout import Layout
 from sb3_ais.networks.actions import make_actions
 from sb3_ais.networks.normaliser import normalisers_of
+from sb3_ais.networks.policies import AISPolicy
 
 #: From the envs' observations, whether each begins an episode, and any masks, to their actions
 type Player = Callable[[Any, np.ndarray, Any], np.ndarray]
@@ -61,7 +62,7 @@ def _random(venv: VecEnv, seed: int | None) -> Player:
 def _player(agent: Any, venv: VecEnv, deterministic: bool, seed: int | None) -> Player:
     if agent is None:
         return _random(venv, seed)
-    if isinstance(agent, AISAlgorithm):
+    if isinstance(agent, AISAlgorithm | AISPolicy):
         runner = Agent(agent, deterministic, raw=not normalisers_of(venv))
 
         def run(observation: Any, starts: np.ndarray, masks: Any) -> np.ndarray:

@@ -238,6 +238,10 @@ class AISHeads(nn.Module):
             scores.append(law.score(ipm, parameters, targets))
         return th.stack(scores).mean(0).masked_fill(unknown, 0).sum() / known.count_nonzero().clamp(min=1)
 
+    def expected_reward(self, inputs: th.Tensor) -> th.Tensor:
+        """In the env's units."""
+        return self.reward_standardiser.restore(self._outcomes(inputs)[0])[:, 0]
+
     def predict(self, inputs: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[Key, dict[str, th.Tensor]]]:
         """The expected reward, the chance of termination, and the law of each next array, in the env's units."""
         reward, logit = self._outcomes(inputs)

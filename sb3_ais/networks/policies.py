@@ -27,8 +27,6 @@ from sb3_ais.threads import few_threads, is_small
 
 #: Calls of ``predict`` in a row, with no state although no episode starts, that are taken for a forgetful loop
 FORGETFUL_CALLS = 3
-#: From this many observations on, a backend's own step repays checking that it still fits the policy
-LARGE_BATCH = 128
 
 
 def _backends() -> Any:
@@ -78,6 +76,8 @@ class AISPolicy(ActorCriticPolicy):
     actions_in_range_units: th.Tensor
     trained_with_masks: th.Tensor
     _stateless_calls = 0
+    #: From this many observations on, a backend's own step repays checking that it still fits the policy
+    large_batch: float = 128
 
     def __init__(
         self,
@@ -253,7 +253,7 @@ class AISPolicy(ActorCriticPolicy):
 
     def answer(self, request: Request, deterministic: bool) -> tuple[np.ndarray, tuple[np.ndarray]]:
         """Return the env's actions and the next state."""
-        if len(request.state) >= LARGE_BATCH and (answerer := _backends().select(self).make_answerer(self)):
+        if len(request.state) >= self.large_batch and (answerer := _backends().select(self).make_answerer(self)):
             outputs, state = answerer(request.observation, request.state)
             chosen = self._pick(outputs, None, request.masks, deterministic, None)
             state[:, -self.actions.width :] = self.actions.encode(chosen)

@@ -28,6 +28,7 @@ from sb3_ais.tabular.bounds.ipm import (
 )
 from sb3_ais.tabular.dynamic_programming import Plan as Plan, evaluate_policy as evaluate_policy, solve_mdp as solve_mdp
 from sb3_ais.tabular.files.pomdp_format import read_pomdp as read_pomdp
+from sb3_ais.tabular.files.writing import write_pomdp as write_pomdp
 from sb3_ais.tabular.information.belief import (
     Belief as Belief,
     start_belief as start_belief,

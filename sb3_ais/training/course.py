@@ -182,7 +182,7 @@ class Course:
         training, others = self.log.split(held_out, HELD_OUT_ROWS)
         others = others if held_out else others[:HELD_OUT_ROWS]
         blocks, interval = self._blocks(training, batch_size), int(np.clip(len(training), *LOOK_ROWS))
-        best, weights, done, idle, falls = {judge: math.inf}, None, 0, 0, 0
+        best, weights, done, looks, idle, falls = {judge: math.inf}, None, 0, 0, 0, 0
         with tqdm(total=max_steps, desc=title, unit="step", unit_scale=True, disable=None if title else True) as shown:
             try:
                 while done < max_steps and falls <= FALLS:
@@ -192,12 +192,12 @@ class Course:
                         self._train(lesson, runs, count, rate / 4**falls)
                         done += len(runs.firsts) * self.length
                         shown.update(min(done, max_steps) - shown.n)
-                    losses = self.losses(lesson, others)
+                    losses, looks = self.losses(lesson, others), looks + 1
                     idle = 0 if losses[judge] < best[judge] * (1 - 0.002 * np.sign(best[judge])) - 1e-3 else idle + 1
                     if losses[judge] < best[judge]:
                         best, weights = losses, copy.deepcopy(self.policy.state_dict())
                         shown.set_postfix(held_out=best[judge])
-                    if idle >= (1 if falls else PATIENCE) + done // (8 * interval):
+                    if idle >= (1 if falls else PATIENCE) + looks // 8:
                         idle, falls = 0, falls + 1
                         self.policy.load_state_dict(weights)
                 shown.total = shown.n

@@ -16,6 +16,7 @@ from sb3_ais.algorithms.base import AISAlgorithm
 from sb3_ais.layout import ACTION_MASK, PREVIOUS_REWARD
 from sb3_ais.networks.normaliser import normalisers_of
 from sb3_ais.networks.overrides import overrides
+from sb3_ais.networks.planned import PlannedAgent
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.networks.replay_policies import QPolicy
 from sb3_ais.networks.requests import read_request
@@ -33,9 +34,9 @@ class Decision(NamedTuple):
     state: np.ndarray
 
 
-def _require_known_play(algorithm: BaseAlgorithm) -> None:
+def _require_known_play(algorithm: Any, policy: Any) -> None:
     """Refuse an agent whose actions may not be those that ``Agent.decide`` gives."""
-    policy, name, space = algorithm.policy, type(algorithm).__name__, algorithm.observation_space
+    name, space = type(algorithm).__name__, algorithm.observation_space
     if (
         isinstance(policy, MaskableActorCriticPolicy)
         or (isinstance(policy, AISPolicy) and policy.expects_masks)
@@ -55,11 +56,11 @@ def _require_known_play(algorithm: BaseAlgorithm) -> None:
             )
 
 
-def _normalisers(algorithm: BaseAlgorithm, given: list[VecNormalize]) -> list[VecNormalize]:
+def _normalisers(algorithm: BaseAlgorithm | PlannedAgent, given: list[VecNormalize]) -> list[VecNormalize]:
     """What an observation with a reward in it goes through. An agent of this package needs none: it holds a copy."""
     if given:
         return given
-    if isinstance(algorithm, AISAlgorithm):
+    if isinstance(algorithm, AISAlgorithm | PlannedAgent):
         lost = algorithm.ais.normaliser.obstacle is not None
     else:
         given = normalisers_of(algorithm.get_env())
@@ -89,9 +90,15 @@ class Agent:
     :param deterministic: Whether it takes its likeliest actions
     """
 
-    def __init__(self, algorithm: BaseAlgorithm, model: POMDP, normalisers: list[VecNormalize], deterministic: bool):
-        _require_known_play(algorithm)
-        self.policy: Any = algorithm.policy
+    def __init__(
+        self,
+        algorithm: BaseAlgorithm | PlannedAgent,
+        model: POMDP,
+        normalisers: list[VecNormalize],
+        deterministic: bool,
+    ):
+        self.policy: Any = algorithm if isinstance(algorithm, PlannedAgent) else algorithm.policy
+        _require_known_play(algorithm, self.policy)
         space = algorithm.observation_space
         self.sees_rewards = isinstance(space, spaces.Dict) and set(space.spaces) == {"observation", PREVIOUS_REWARD}
         seen = space["observation"] if self.sees_rewards else space  # type: ignore[index]
@@ -140,8 +147,11 @@ class Agent:
             observation = normaliser.normalize_obs(observation)
         if isinstance(policy, AISPolicy):
             seen, before, *_ = read_request(policy, observation, state, None, None, raw=not self._normalisers)
-            _, (z, _), memory = policy.decide(seen, before, deterministic=True)
-            logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
+            chosen, (z, _), memory = policy.decide(seen, before, deterministic=True)
+            if isinstance(policy, PlannedAgent):
+                logits = policy.actions.encode(chosen).log()
+            else:
+                logits = policy.action_net(policy.mlp_extractor.forward_actor(z))
             if isinstance(policy, QPolicy) and not self._deterministic:
                 logits = policy.exploring(logits, None)
         elif isinstance(policy, RecurrentActorCriticPolicy):

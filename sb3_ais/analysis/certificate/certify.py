@@ -15,6 +15,7 @@ from sb3_ais.analysis.certificate.task import Source, find_model
 from sb3_ais.analysis.certificate.value import Estimate, check_horizon, estimate_value
 from sb3_ais.analysis.certificate.walk import Walker
 from sb3_ais.networks.normaliser import normalisers_of
+from sb3_ais.networks.planned import PlannedAgent
 from sb3_ais.tabular import POMDP, Controller, Interval, solve
 from sb3_ais.tabular.printed_bounds import at_least, at_most, decimals, span
 from sb3_ais.threads import few_threads
@@ -128,7 +129,7 @@ class Certificate:
 
 
 def certify(
-    agent: BaseAlgorithm,
+    agent: BaseAlgorithm | PlannedAgent,
     model: Source | None = None,
     *,
     episodes: int = 10_000,
@@ -159,7 +160,8 @@ def certify(
     if episodes < 2 or max_nodes < 1:
         raise ValueError(f"A certificate needs 2 episodes and 1 node at least, not {episodes} and {max_nodes}.")
     normalisers = [normaliser] if normaliser else normalisers_of(model if isinstance(model, VecEnv) else None)
-    network = Agent(agent, find_model(agent.get_env() if model is None else model), normalisers, deterministic)
+    source = agent.get_env() if model is None and isinstance(agent, BaseAlgorithm) else model
+    network = Agent(agent, find_model(source), normalisers, deterministic)
     network.model.require_discount()
     check_horizon(network.model.discount)
     optimum = solve(

@@ -63,6 +63,15 @@ def read_pomdp(path: str | os.PathLike, *, discount: float | None = None) -> POM
         raise ValueError(f"{path}: {error}" if parser.position is None else f"{path}, line {line}: {error}") from None
 
 
+def can_name(name: str) -> bool:
+    """Whether a file can hold this name of a state, an action or an observation."""
+    return bool(re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII)) and name.lower() not in (
+        "uniform",
+        "identity",
+        "reset",
+    )
+
+
 def _quote(word: str) -> str:
     shown = repr(word if len(word) <= 40 else word[:40] + "...")
     return f"{shown} (save the file as UTF-8 text)" if "\ufffd" in word or "\0" in word else shown

@@ -13,6 +13,8 @@ from sb3_ais._jit import njit
 
 #: Added to every count, so that nothing is impossible
 FLOOR = 1e-3
+#: The estimation stops when a round gains less log-likelihood than this, or after so many rounds or steps.
+LEAST_GAIN, MAX_ROUNDS, MAX_STEPS = 0.03, 300, 10_000_000
 #: Forwards and backwards, an episode is cut after this many steps. The belief is carried over.
 STRETCH = 2048
 
@@ -29,6 +31,16 @@ class Steps(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     outcomes: np.ndarray
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The rows that begin an episode."""
+        return np.flatnonzero(np.append(True, self.actions[:-1] < 0))
+
+    @property
+    def rows(self) -> np.ndarray:
+        """Those that are steps."""
+        return np.flatnonzero(self.actions[:-1] >= 0)
 
     def part(self, rows: slice) -> Steps:
         return Steps(*(array[rows] for array in self))
@@ -47,17 +59,19 @@ class Counts(NamedTuple):
         """Count with a known state in each row. The sizes are those of ``s``, ``a``, ``y`` and ``k``."""
         (s, a, y, k), (seen, actions, outcomes) = sizes, steps
         counts = cls(*map(np.zeros, ((s, y), (a, s, k), (a, s, s), (a, s, y))))
-        firsts, rows = np.flatnonzero(np.append(True, actions[:-1] < 0)), np.flatnonzero(actions[:-1] >= 0)
+        firsts, rows = steps.firsts, steps.rows
         np.add.at(counts.start, (states[firsts], seen[firsts]), 1)
         np.add.at(counts.outcome, (actions[rows], states[rows], outcomes[rows]), 1)
         np.add.at(counts.move, (actions[rows], states[rows], states[rows + 1]), 1)
         np.add.at(counts.sight, (actions[rows], states[rows + 1], seen[rows + 1]), 1)
         return counts
 
-    def laws(self, blur: float = 0.0) -> Counts:
-        """The probabilities, with this share of each spread evenly. That of ``start`` is joint."""
+    def laws(self, blur: float = 0.0, least: float = 0.0) -> Counts:
+        """The probabilities, with a share ``blur`` spread evenly and 0 below ``least``. ``start`` is a joint one."""
         parts = [part + FLOOR for part in self]
-        parts = [part / part.sum(None if part.ndim == 2 else 2, keepdims=True) for part in parts]
+        for _ in range(2):
+            parts = [part / part.sum(None if part.ndim == 2 else 2, keepdims=True) for part in parts]
+            parts = [part * (part >= min(least, 0.5 / part.shape[-1] / part.shape[-2])) for part in parts]
         return Counts(*((1 - blur) * p + blur * p.mean(None if p.ndim == 2 else 2, keepdims=True) for p in parts))
 
 
@@ -122,15 +136,26 @@ def _turned(tables: Counts) -> Counts:
     return Counts(*(np.ascontiguousarray(part if part is tables.move else part.mT) for part in tables))
 
 
-def log_likelihood(steps: Steps, laws: Counts) -> float:
-    """That of the outcomes and observations, given the actions."""
-    laws = _turned(laws)
+def held_out_score(steps: Steps, counts: Counts) -> float:
+    """The log-likelihood of the outcomes and observations, given the actions."""
+    laws = _turned(counts.laws(blur=1e-5))
     return _expect(steps, laws, laws, False)
 
 
 def expected_counts(steps: Steps, laws: Counts) -> tuple[Counts, float]:
-    """One step of the estimation: the counts under a model, and its log-likelihood."""
+    """The counts under a model, and its log-likelihood."""
     laws = _turned(laws)
     counts = Counts(*map(np.zeros_like, laws))
     score = _expect(steps, laws, counts, True)
     return _turned(counts), score
+
+
+def refit(steps: Steps, laws: Counts) -> Counts:
+    """Climb from a model to the nearest peak of the likelihood."""
+    before = -np.inf
+    for _ in range(min(MAX_ROUNDS, MAX_STEPS // len(steps.actions) + 1)):
+        counts, score = expected_counts(steps, laws)
+        if score - before < LEAST_GAIN:
+            break
+        laws, before = counts.laws(), score
+    return counts

@@ -5,8 +5,9 @@ import pytest
 from pytest import approx
 
 from sb3_ais import tabular as tb
+from sb3_ais.tabular import MDP, POMDP, read_pomdp, tiger, write_pomdp
 from sb3_ais.tabular.files import pomdp_format
-from tests.tabular.random_models import dense
+from tests.tabular.random_models import dense, random_mdp, random_pomdp
 
 TEXT = """\
 # A pump that may be clogged
@@ -275,3 +276,20 @@ def test_fuzz_raises_nothing_but_value_errors(read):
             accepted += 1
             assert model.transition_rows.sum(axis=1) == approx(1)
     assert 25 < accepted < 500
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_written_model_reads_back(seed, tmp_path):
+    odd = {"states": ["a b", "c", "1", "T"], "actions": ["uniform", "x"]}
+    for model in (
+        random_pomdp(seed),
+        random_mdp(np.random.default_rng(seed)),
+        MDP([np.eye(4)] * 2, np.eye(2, 4), 0.5, **odd),
+        tiger(),
+    ):
+        write_pomdp(model, tmp_path / "model.POMDP")
+        found = read_pomdp(tmp_path / "model.POMDP")
+        for name in ("transition_rows", "observation_rows")[: 1 + isinstance(model, POMDP)]:
+            np.testing.assert_allclose(getattr(found, name).toarray(), getattr(model, name).toarray())
+        np.testing.assert_allclose([found.start, *found.reward], [model.start, *model.reward], atol=1e-12)
+    assert (found.states, found.discount) == (model.states, model.discount)
