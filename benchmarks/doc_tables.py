@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import verdicts
 from measured import RESULTS, load
 
 from sb3_ais.benchmark.report import _markdown, _median_to_target, summary_table, task_name
@@ -28,6 +29,9 @@ GRIDS = [
 ]
 PARTS = ["no_bonus", "no_ais", "mmd", "default_network"]
 AGENTS = {OURS: "AISPPO", "ais_ac": "AISActorCritic", PEER: "RecurrentPPO", "defaults": "AISPPO, defaults"}
+TESTED = {OURS: "AISPPO", "ppo": "PPO, 4 frames", PEER: "RecurrentPPO"}
+EARLIER = {f"{OURS} first": "Our first try", f"{OURS} second": "Our second"}
+RACED = {f"{OURS} race_off": "Loss off, tuned", f"{OURS} race_same": "The same with it on", f"{OURS} race": "Defaults"}
 RATIO = "{ratio[median]:.1f}x [{ratio[low]:.1f}, {ratio[high]:.1f}]"
 
 
@@ -89,28 +93,9 @@ def to_target(*labels: str) -> Callable[[pd.DataFrame], str]:
     )
 
 
-def defaults(runs: pd.DataFrame) -> str:
-    def score(arm: pd.DataFrame) -> dict:
-        # The likeliest actions or sampled ones, whichever suit this agent better
-        returns = max(arm["final_return"], arm["sampled_return"], key=pd.Series.mean)
-        return {"mean": returns.mean(), "sem": returns.sem()}
-
-    def leads(first: dict, second: dict) -> bool:
-        return first["mean"] - second["mean"] > 2 * np.hypot(first["sem"], second["sem"])
-
-    labels, rows = [OURS, PEER, *sorted(set(runs["label"]) - {OURS, PEER})], []
-    random = {row["env"]: row for row in load(RESULTS / "random_play.json")["rows"]}
-    for env, task in runs.groupby("env"):
-        ours, peer, *_ = scores = [score(choose(task, labels=[label])) for label in labels]
-        verdict = (
-            "win" if leads(ours, peer) and leads(ours, random[env]) else "loss" if leads(peer, ours) else "unclear"
-        )
-        cells = ("{mean:.3f} ± {sem:.3f}".format(**each).removesuffix(" ± nan") for each in scores)
-        rows.append([task_name(env), verdict, f"{random[env]['mean']:.3f}", *cells])
-    totals = {"Seeds": lambda arm: str(arm["seed"].nunique()), "Median CPU seconds": seconds, "Median steps": steps}
-    for name, total in totals.items():
-        rows.append([f"*{name}*", "", "", *(total(choose(runs, labels=[label])) for label in labels)])
-    return markdown(["Task", "Verdict", "Random", *labels], rows, 2)
+def verdict(table: Callable, names: list[str], arms: dict[str, str], last: Sequence[str] = (), **options) -> Callable:
+    """One of ``verdicts``, with a column for each arm's label between the names and the last ones."""
+    return lambda runs: markdown([*names, *arms.values(), *last], table(runs, list(arms), **options), len(names))
 
 
 def entries(runs: pd.DataFrame) -> str:
@@ -258,7 +243,21 @@ TABLES = {
     "actor_critic": ("comparison.csv", summary(GRIDS[:-2], ["ais_ac"])),
     "fallback": ("fallback.csv", summary()),
     "parity": ("parity.csv", summary()),
-    "defaults": ("defaults.csv", defaults),
+    "test_set": (
+        "test_set.csv",
+        verdict(verdicts.against_baselines, ["Task", "Verdict"], TESTED | EARLIER, ["Random"]),
+    ),
+    "equal_time": (
+        "test_set.csv",
+        verdict(
+            verdicts.against_baselines,
+            ["Task", "Verdict"],
+            {f"{algo} timed": name for algo, name in TESTED.items()},
+            ["Random"],
+            steps=True,
+        ),
+    ),
+    "race": ("ais_loss.csv", verdict(verdicts.race, ["Task", "Return"], RACED)),
     "entries": ("entries.csv", entries),
     "memories": ("memories.csv", memories),
     "nine": ("nine.csv", summary(GRIDS[2:6] + GRIDS[8:13])),

@@ -42,7 +42,7 @@ def _by_task(runs: pd.DataFrame, labels: list[str]):
         yield env, arms
 
 
-def against_baselines(runs: pd.DataFrame, labels: list[str]) -> list[list[str]]:
+def against_baselines(runs: pd.DataFrame, labels: list[str], steps: bool = False) -> list[list[str]]:
     """Our arm is the first, and the next two are the baselines. A win must also lead random play."""
     random = {row["env"]: Score(row["mean"], row["sem"]) for row in load(RESULTS / "random_play.json")["rows"]}
     rows = []
@@ -51,9 +51,9 @@ def against_baselines(runs: pd.DataFrame, labels: list[str]) -> list[list[str]]:
         best = max(others[:2])
         verdict = "win" if ours.leads(best) and ours.leads(random[env]) else "loss" if best.leads(ours) else "unclear"
         rows.append([_name(env), verdict, *map(str, scores), str(random[env]).split(" ± ")[0]])
-    arms = [runs[runs["label"] == label] for label in labels]
-    rows.append(["*Median steps*", "", *(f"{arm['steps'].median() / 1000:,.0f}k" for arm in arms), ""])
-    rows.append(["*Median CPU seconds*", "", *(f"{arm['seconds'].median():.0f}" for arm in arms), ""])
+    if steps:
+        medians = (runs[runs["label"] == label]["steps"].median() for label in labels)
+        rows.append(["*Median steps*", "", *(f"{median / 1000:,.1f}k" for median in medians), ""])
     return rows
 
 

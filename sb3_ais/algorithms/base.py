@@ -52,8 +52,6 @@ class AISAlgorithm(BaseAlgorithm):
 
     policy: AISPolicy
     _collector: Collector | None = None
-    #: The steps of the logs that it has learnt from
-    n_logged_steps = 0
 
     # Set by the constructor, and converted by ``_check_settings``
     gamma: float
@@ -213,7 +211,6 @@ class AISAlgorithm(BaseAlgorithm):
             if course.log.has_masks:
                 self.policy.trained_with_masks.fill_(1)
             yield course
-        self.n_logged_steps += course.log.n_steps
         self._last_obs = None  # The states of running episodes are those of other weights
 
     def imitate(

@@ -21,7 +21,7 @@ from sb3_ais.threads import few_threads
 from sb3_ais.training.fitting import policy_round
 
 #: The most rows of a log to use, actions of a model, and observations for which to look for hidden states
-MAX_ROWS, MAX_ACTIONS, MAX_OBSERVATIONS = 1_000_000, 1_000, 1_000
+MAX_ROWS, MAX_ACTIONS, MAX_OBSERVATIONS = 400_000, 1_000, 1_000
 #: By default a cell has about this many steps for each action, up to so many cells.
 STEPS_PER_PAIR, MAX_CELLS = 100, 2_000
 #: The numbers of hidden states to try, the rows to try them on, and the share of those that judges them

@@ -148,7 +148,7 @@ def test_all_four_imitate_with_memory_and_learn_on(algo, task, tmp_path):
     model = build(algo, Episodes(episodes, env.observation_space, env.action_space)).imitate(episodes, 30_000)
     model.save(tmp_path / "clone")
     model = algo.load(tmp_path / "clone", vec(task, 2, delay=2))
-    assert evaluate_policy(model, model.env, 30)[0] == 1 and (model.num_timesteps, model.n_logged_steps) == (0, 300)
+    assert evaluate_policy(model, model.env, 30)[0] == 1 and model.num_timesteps == 0
     before = weights(model)
     assert not weights(model.learn(48)).equal(before)
 
