@@ -95,7 +95,7 @@ class ReplayLesson:
     def block(self, runs: Runs, n_batches: int) -> Block:
         draw = Draw(0 * runs.firsts, runs.firsts, np.ones(len(runs.firsts), np.float32))
         batch, self.figures = self.targets.batch(self._objective(), draw, runs.state, self.course.rng)
-        within = th.from_numpy(runs.firsts + np.arange(self.course.length)[:, None] < runs.stops)
+        _, within = runs.rows(self.course.length)
         return Block.even(replace(batch, valid=batch.extras["acted"].cpu() & within), n_batches)
 
     def after(self, n_batches: int) -> None:

@@ -42,11 +42,9 @@ def summarise(policy: Any, log: Log, most: int) -> Summaries:
     z, own, flags = th.zeros(len(rows), policy.ais.z_dim), log.replay.arrays, log.flags[:most]
     policy.set_training_mode(False)
     for runs in course.walk(rows, to_the_end=True):
-        places = (runs.firsts + np.arange(LENGTH)[:, None]).ravel()
-        within = places < np.tile(runs.stops, LENGTH)
-        z[places[within]] = policy.unroll(
-            course.reader.sequences(runs.firsts, 0 * runs.firsts, LENGTH, runs.state)
-        ).z.cpu()[within]
+        places, within = runs.rows(LENGTH)
+        batch = course.reader.sequences(runs.firsts, 0 * runs.firsts, LENGTH, runs.state)
+        z[places[within.numpy()]] = policy.unroll(batch).z.cpu()[within.flatten()]
     allowed = ~own["forbidden"][: len(rows), 0] if "forbidden" in own else None
     steps, starts = np.flatnonzero(flags[:-1] & ACTED), np.flatnonzero(flags & START)
     return Summaries(

@@ -38,6 +38,11 @@ class Runs(NamedTuple):
         firsts, stops, states = zip(*parts, strict=True)
         return cls(np.concatenate(firsts), np.concatenate(stops), th.cat(states))
 
+    def rows(self, length: int) -> tuple[np.ndarray, th.Tensor]:
+        """The first so many rows of each, (time, batch), and whether they are still in its lane."""
+        rows = self.firsts + np.arange(length)[:, None]
+        return rows, th.from_numpy(rows < self.stops)
+
     def pick(self, some: np.ndarray) -> Runs:
         return Runs(self.firsts[some], self.stops[some], self.state[th.from_numpy(some)])
 
@@ -115,10 +120,11 @@ class Course:
     def sequences(self, runs: Runs) -> Sequences:
         """The steps of runs, with each one's row as an extra."""
         batch = self.reader.sequences(runs.firsts, 0 * runs.firsts, self.length, runs.state)
-        rows = runs.firsts + np.arange(self.length)[:, None]
-        valid = batch.extras["acted"].cpu() & th.from_numpy(rows < runs.stops)
+        rows, within = runs.rows(self.length)
         extras = {"rows": th.as_tensor(rows.clip(max=self.log.rows[-1]), device=self.policy.device)}
-        return replace(batch, valid=valid, starts=batch.starts | self.forget, extras=extras)
+        return replace(
+            batch, valid=batch.extras["acted"].cpu() & within, starts=batch.starts | self.forget, extras=extras
+        )
 
     def _blocks(self, rows: range, batch_size: int) -> Iterator[tuple[Runs, int]]:
         """Without end: mixed runs, and the number of batches that they make."""

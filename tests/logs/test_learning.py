@@ -9,6 +9,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_ais import AIS, AISDQN, AISPPO, AISSAC, AISActorCritic, Episodes, estimate_value, record
 from sb3_ais.algorithms.lessons import ReplayLesson, course_for
 from sb3_ais.analysis import inspect
+from sb3_ais.data.episodes import without_rewards
 from sb3_ais.logs.summaries import summarise
 from sb3_ais.training.course import Course
 from tests.backends.test_tapes import assert_same_gradient
@@ -32,12 +33,6 @@ SIZES = {"lstm_hidden_size": 16, "ais_hidden_size": 16, "features_extractor_kwar
 
 def build(algo, source, **options):
     return replaying(algo, source, **options) if algo in (AISSAC, AISDQN) else small(algo, source, **options)
-
-
-def without_rewards(episodes):
-    for episode in episodes:
-        del episode["rewards"]
-    return episodes
 
 
 def demonstrations(env, count):
@@ -98,7 +93,7 @@ def test_the_report_shows_where_memory_helps(seeded):
 
 @pytest.mark.parametrize("target", ["observation", "z"])
 def test_with_no_rewards_it_claims_none(target):
-    episodes = without_rewards(record(None, Noise(), 100, seed=0))
+    episodes = Episodes(without_rewards(record(None, Noise(), 100, seed=0)), BOX, ACTION_SPACES[0])
     ais = AIS(BOX, episodes.action_space, ais_target=target, **SIZES).fit(episodes, 500)
     assert (
         list(ais.report.losses) == ["transition"] and not ais.predicts_rewards and "raise max_steps" in str(ais.report)
