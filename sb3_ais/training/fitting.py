@@ -12,7 +12,7 @@ from sb3_ais.data.sequences import Block
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
 from sb3_ais.threads import few_threads
-from sb3_ais.training.course import Course, Runs
+from sb3_ais.training.course import HELD_OUT_ROWS, Course, Runs
 from sb3_ais.training.learner import Learner
 from sb3_ais.training.randomness import Randomness
 
@@ -111,7 +111,7 @@ def fit(
             th.manual_seed(int(randomness.rng.integers(2**62)))
             # With no state any memory is just one more layer, and this kind is the cheapest.
             plain = lesson_for(policy_like(ais, ais_target="observation", memory="mingru", lstm_kwargs=None), True)
-        untrained = plain.course.losses(plain, log.rows[:4096])
+        untrained = plain.course.losses(plain, log.split(held_out, HELD_OUT_ROWS)[1][:HELD_OUT_ROWS])
         memoryless, _ = train(plain, "No memory")
     if ais.slow_generator is not None:  # Whose transition loss is of something else
         memoryless.pop("ais_transition_loss", None)
