@@ -24,7 +24,6 @@ from sb3_ais.algorithms import replay_settings, settings
 from sb3_ais.algorithms.base import AISAlgorithm
 from sb3_ais.algorithms.lessons import ReplayLesson
 from sb3_ais.data.replay import Replay, require_room
-from sb3_ais.data.rollout import block_size
 from sb3_ais.networks.migration import FORMAT_VERSION
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.saving import replace_safely
@@ -33,8 +32,6 @@ from sb3_ais.training.reader import Reader
 from sb3_ais.training.replays import ReplayRecorder, arrays_of, repeatable
 from sb3_ais.training.targets import Targets
 
-#: The most gradient steps whose returns are worked out at once
-BLOCK_BATCHES = 16
 #: The statistics take in new steps once those are this share of all, and this many at least or at most.
 FRESH_SHARE, LEAST_FRESH, MOST_FRESH = 0.25, 64, 1024
 
@@ -253,8 +250,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         targets, history = self.make_targets(), []
         self._observe(targets.reader)
         self._set_value_scale(targets.reader.normaliser)
-        n_sequences = max(1, round((batch_size or self.batch_size) / self.bptt_steps))
-        most = min(max(block_size(self.policy.layout) // (n_sequences * self.bptt_steps), 1), BLOCK_BATCHES)
+        n_sequences, most = targets.reader.batch_sizes(batch_size or self.batch_size, self.bptt_steps)
         for done in range(0, gradient_steps, most):
             n_batches = min(most, gradient_steps - done)
             block, figures = targets.block(self._objective(), n_batches, n_sequences, self.randomness.rng)

@@ -18,8 +18,8 @@ from sb3_ais.data.sequences import Block, Sequences
 from sb3_ais.training.learner import Learner
 from sb3_ais.training.reader import Reader
 
-#: The rows that are played back and mixed before training on them, and the most gradient steps in a block
-ROUND_ROWS, BLOCK_BATCHES = 16_384, 16
+#: The rows that are played back and mixed before training on them
+ROUND_ROWS = 16_384
 #: The most rows to hold out, and the least and the most to train on between two looks at those
 HELD_OUT_ROWS, LOOK_ROWS = 16_384, (4_096, 65_536)
 #: After this many looks with no gain the step size falls to a quarter. After so many falls, it stops instead.
@@ -128,8 +128,8 @@ class Course:
 
     def _blocks(self, rows: range, batch_size: int) -> Iterator[tuple[Runs, int]]:
         """Without end: mixed runs, and the number of batches that they make."""
-        n_sequences = max(1, round(batch_size / self.length))
-        size = n_sequences * min(max(self.width // n_sequences, 1), BLOCK_BATCHES)
+        n_sequences, most = self.reader.batch_sizes(batch_size, self.length)
+        size = n_sequences * most
         while True:
             for runs in self.gathered(rows, math.ceil(ROUND_ROWS / self.length), mixed=True):
                 for some in np.array_split(self.rng.permutation(len(runs.firsts)), math.ceil(len(runs.firsts) / size)):

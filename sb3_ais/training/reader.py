@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 
 from sb3_ais.data.replay import Replay
+from sb3_ais.data.rollout import block_size
 from sb3_ais.data.sequences import Sequences, each
 from sb3_ais.layout import Arrays
 from sb3_ais.networks.encoders import observe_inputs
@@ -16,6 +17,9 @@ from sb3_ais.networks.memory import erase
 from sb3_ais.networks.normaliser import Normaliser
 from sb3_ais.networks.overrides import overrides
 from sb3_ais.training.collector import require_usable_masks
+
+#: The most gradient steps whose batches, and so whose returns, are worked out at once
+BLOCK_BATCHES = 16
 
 
 @dataclass
@@ -29,6 +33,11 @@ class Reader:
     replay: Replay
     policy: Any
     normaliser: Normaliser
+
+    def batch_sizes(self, batch_size: int, length: int) -> tuple[int, int]:
+        """The sequences of this length in a batch of about so many steps, and the most batches in a block."""
+        n_sequences = max(1, round(batch_size / length))
+        return n_sequences, min(max(block_size(self.policy.layout) // (n_sequences * length), 1), BLOCK_BATCHES)
 
     def _read(self, arrays: Arrays) -> dict[Any, th.Tensor]:
         return self.normaliser({key: th.from_numpy(part).to(self.policy.device) for key, part in arrays.items()})
