@@ -82,3 +82,9 @@ _register("ReacherDelayed", "Reacher-v5", DelayFrames, 2)
 _register("DoublePendulumPositions", "InvertedDoublePendulum-v5", HideEntries, range(5, 9))
 _register("PusherPositions", "Pusher-v5", HideEntries, range(7, 14))
 _register("LunarLanderDropped", "LunarLanderContinuous-v3", DropFrames, 0.3)
+
+# For the algorithms that learn from replay
+_register("PendulumAngle", "Pendulum-v1", HideEntries, [2])
+_register("PendulumVelocity", "Pendulum-v1", HideEntries, [0, 1])
+_register("HalfCheetahPositions", "HalfCheetah-v5", HideEntries, range(8, 17))
+_register("Walker2dPositions", "Walker2d-v5", HideEntries, range(8, 17))

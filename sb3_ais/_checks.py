@@ -1,7 +1,9 @@
-"""Reading the numbers and switches that users pass."""
+"""Reading the numbers, switches and options that users pass."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
@@ -26,6 +28,13 @@ def count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
 
 def flag(name: str, value: Any) -> bool:
     """Read a switch. A string such as ``"false"`` would otherwise count as true."""
-    if value not in (True, False):
+    if np.ndim(value) or value not in (True, False):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def own_copy(options: Any) -> Any:
+    """Copy nested dicts and lists. A file would otherwise get what the user has made of them by the time of saving."""
+    if type(options) is dict:
+        return {name: own_copy(value) for name, value in options.items()}
+    return list(map(own_copy, options)) if type(options) is list else options

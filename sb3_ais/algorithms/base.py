@@ -18,7 +18,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_ais import backends
-from sb3_ais._checks import count, flag, number
+from sb3_ais._checks import count, flag, number, own_copy
 from sb3_ais.algorithms import settings, storage
 from sb3_ais.algorithms.lessons import IMITATION_BATCH, IMITATION_RATE, course_for
 from sb3_ais.data.sequences import Sequences, as_array
@@ -65,6 +65,7 @@ class AISAlgorithm(BaseAlgorithm):
 
     def __init__(self, policy: Any, env: GymEnv | str | None, ais: Any, _init_setup_model: bool, **arguments: Any):
         settings.require_policy(type(self), policy)
+        arguments = own_copy(arguments) | {"use_sde": flag("use_sde", arguments.get("use_sde", False))}
         given_spaces = settings.spaces_of_dataset(env)
         env = None if given_spaces else env
         if env is not None:

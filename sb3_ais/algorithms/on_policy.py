@@ -59,6 +59,7 @@ class AISOnPolicy(AISAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
 
     def _check_settings(self) -> None:
         self._left_to_us = settings.check_shared(self) | settings.settle_batches(self)
+        self.lr_schedule = settings.schedule("learning_rate", self.learning_rate)
 
     def _policy_arguments(self) -> dict[str, Any]:
         return super()._policy_arguments() | {"action_values": self.action_values}
@@ -74,6 +75,7 @@ class AISOnPolicy(AISAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         steps, callback = super()._setup_learn(*args, **kwargs)
+        settings.renew(self)
         return steps, WithRolloutLocals(callback)
 
     def collect_rollouts(  # type: ignore[override]
@@ -141,4 +143,6 @@ class AISOnPolicy(AISAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         if isinstance(policy.actions, BoxActions):
             std = policy.log_std.exp().numpy(force=True) * (1.0 if policy.squash_output else policy.actions.radius)
             self.logger.record("train/std", float(std.mean()))
+        for name in self._left_to_us.keys() & {"n_epochs", "batch_size", "gae_lambda", "barrier_coef"}:
+            self.logger.record(f"train/{name}", getattr(self, name))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

@@ -14,9 +14,6 @@ from sb3_ais.data.rollout import Rollout
 from sb3_ais.networks.ais import AIS
 from sb3_ais.networks.policies import AISPolicy
 
-#: Enough to keep a solved task solved through ten epochs; more slows the start
-KL_COEF = 0.3
-
 
 class AISPPO(AISOnPolicy):
     """
@@ -58,8 +55,8 @@ class AISPPO(AISOnPolicy):
         ``batch_size``; a number that does not fit into those two is refused.
     :param normalize_value: Whether the critic works in units of a typical return, so that ``vf_coef`` suits any task
     :param barrier_coef: Weight of the mean of -log π over all discrete actions. It keeps an action alive that has been
-        useless so far, which an entropy bonus does not. ``"auto"`` falls likewise from 0.015 to 0.003, and is
-        0 for a ``Box``.
+        useless so far, which an entropy bonus does not. ``"auto"`` falls from 0.015 to 0.003 between 50,000 and
+        150,000 steps, and is 0 for a ``Box``.
     :param kl_coef: Weight of the KL divergence from the rollout's policy. Clipping only stops pushing a policy that has
         gone too far, while momentum and the other losses carry it on; this pulls it back. ``"auto"`` is 0.3, or 0
         if the advantages are not normalised.
@@ -79,6 +76,8 @@ class AISPPO(AISOnPolicy):
         "ent_coef": (0.003, 0.0),
         # Without it a policy grows so sure of itself that one bad update can leave it going round in circles for good.
         "barrier_coef": (settings.Drift(0.015, 0.003), 0.0),
+        # Enough to keep a solved task solved through ten epochs; more slows the start
+        "kl_coef": (settings.IfNormalised(0.3),) * 2,
     }
     clip_range: Any
     clip_range_vf: Any
@@ -129,9 +128,6 @@ class AISPPO(AISOnPolicy):
         if vars(self)["n_epochs"] != settings.AUTO:
             self.n_epochs = count("n_epochs", self.n_epochs)
         super()._check_settings()
-        if self.kl_coef == settings.AUTO:
-            self.kl_coef = KL_COEF if self.normalize_advantage else 0.0
-        self.kl_coef = number("kl_coef", self.kl_coef)
         self.clip_range = settings.schedule("clip_range", self.clip_range)
         if self.clip_range_vf is not None:
             self.clip_range_vf = settings.schedule("clip_range_vf", self.clip_range_vf)

@@ -56,8 +56,17 @@ class Drift(NamedTuple):
     first: float
     last: float
 
-    def at(self, steps: int) -> float:
-        return float(np.interp(steps, (THRIFTY_STEPS, DRIFT_END), self))
+    def now(self, model: Any) -> float:
+        return float(np.interp(model.num_timesteps, (THRIFTY_STEPS, DRIFT_END), self))
+
+
+class IfNormalised(NamedTuple):
+    """A weight that suits normalised advantages. Beside others it could be any number of times too large, and is 0."""
+
+    weight: float
+
+    def now(self, model: Any) -> float:
+        return self.weight if model.normalize_advantage else 0.0
 
 
 def rate(model: Any, schedule: Schedule) -> float:
@@ -113,41 +122,36 @@ def auto_batch_size(model: Any, rollout_size: int) -> int:
     return min(rollout_size, most, max(grown, math.ceil(rollout_size / n_minibatches)))
 
 
-def _auto_values(model: Any) -> dict[str, Any]:
-    return {name: values[isinstance(model.action_space, spaces.Box)] for name, values in model.auto_values.items()}
-
-
 def renew(model: Any) -> None:
-    """Bring the settings that change with the steps taken up to date, if they were left to us."""
-    present = {
-        name: value.at(model.num_timesteps) for name, value in _auto_values(model).items() if type(value) is Drift
-    }
-    present["n_epochs"] = auto_epochs(model)
-    present["batch_size"] = max(auto_batch_size(model, model.n_steps * model.n_envs), model.bptt_steps)
-    for name, value in present.items():
+    """Check what may have been assigned since the last update, and bring what was left to us up to date."""
+    vars(model).update(dict.fromkeys(model._left_to_us.keys() & model.auto_values.keys(), AUTO))
+    model._left_to_us.update(check_shared(model))
+    batch_size = max(auto_batch_size(model, model.n_steps * model.n_envs), model.bptt_steps)
+    for name, value in {"n_epochs": auto_epochs(model), "batch_size": batch_size}.items():
         if AUTO in (getattr(model, name), model._left_to_us.get(name)):
             vars(model)[name], model._left_to_us[name] = value, AUTO
+        elif vars(model).get(name) is not None:
+            vars(model)[name] = count(name, getattr(model, name))
 
 
 def check_shared(model: Any) -> dict[str, Any]:
-    """Check and convert the arguments that both on-policy algorithms have. Return those that are to drift."""
+    """Check and convert the arguments of the on-policy algorithms. Return those that we are to keep up to date."""
     check_learning(model)
-    continuous, drifting = isinstance(model.action_space, spaces.Box), {}
-    for name, value in _auto_values(model).items():
+    continuous, changing = isinstance(model.action_space, spaces.Box), {}
+    for name in ("normalize_advantage", "normalize_value", "freeze_ais"):
+        setattr(model, name, flag(name, getattr(model, name)))
+    for name, values in model.auto_values.items():
         if isinstance(getattr(model, name), str) and getattr(model, name) == AUTO:
-            if type(value) is Drift:
-                drifting[name], value = AUTO, value.at(model.num_timesteps)
+            if isinstance(value := values[continuous], Drift | IfNormalised):
+                changing[name], value = AUTO, value.now(model)
             setattr(model, name, copy.copy(value))
-    for name in ("ent_coef", "vf_coef", "barrier_coef"):
+    for name in vars(model).keys() & {"ent_coef", "vf_coef", "barrier_coef", "kl_coef"}:
         setattr(model, name, number(name, getattr(model, name)))
     for name in ("gamma", "gae_lambda"):
         setattr(model, name, number(name, getattr(model, name), high=1.0))
-    for name in ("normalize_advantage", "normalize_value", "freeze_ais"):
-        setattr(model, name, flag(name, getattr(model, name)))
     if model.barrier_coef and continuous:
         raise ValueError("barrier_coef is for discrete actions: use ent_coef with a Box.")
-    model.lr_schedule = schedule("learning_rate", model.learning_rate)
-    return drifting
+    return changing
 
 
 def require_policy(algorithm: Any, policy: Any) -> None:

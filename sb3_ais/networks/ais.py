@@ -17,7 +17,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import get_device, polyak_update
 from torch import nn
 
-from sb3_ais._checks import flag
+from sb3_ais._checks import flag, own_copy
 from sb3_ais.data.sequences import Sequences, each
 from sb3_ais.layout import CHANGES, Arrays, Key, Layout, with_channels_first
 from sb3_ais.networks.changes import Changes
@@ -95,12 +95,14 @@ class AIS(nn.Module):
     ):
         if id_counts is None:  # An agent's spaces have been through SB3 already
             observation_space, id_counts = with_channels_first(observation_space), {}
-        options = {name: value for name, value in locals().items() if name in OPTIONS}
+        options = own_copy({name: value for name, value in locals().items() if name in OPTIONS})
         super().__init__()
         if issubclass(features_extractor_class, AISFeaturesExtractor):
             raise ValueError("The AIS builds its own AISFeaturesExtractor: pass the extractor that it should wrap.")
-        for name in ("read_changes", "plain_images"):
+        for name in ("normalize_memory", "read_changes", "reward_per_action", "normalize_images", "plain_images"):
             flag(name, options[name])
+        if not isinstance(lstm_kwargs, dict | None):
+            raise ValueError(f"lstm_kwargs must be a dict, not {lstm_kwargs!r}.")
         if ais_target not in ("observation", "z"):
             raise ValueError(f"Unknown ais_target {ais_target!r}: choose 'observation' or 'z'.")
         self.observation_space, self.action_space, self._options = observation_space, action_space, options

@@ -44,8 +44,9 @@ def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, op
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
     for option, value in (options | {"hidden_size": hidden_size}).items():
         if option not in (*known, "hidden_size") and not takes_any:
-            raise ValueError(f"The {cls.__name__} has no option {option!r}: remove it. It has {list(known)}.")
-        if isinstance(memory, str) and option == "clock":
+            typed = "n_lstm_layers" if option == "n_layers" else option
+            raise ValueError(f"The {cls.__name__} has no option {typed!r}: remove it. It has {list(known)}.")
+        if isinstance(memory, str) and option in ("bias", "clock"):
             flag(option, value)
         is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout", "clock"))
         if is_size and not (isinstance(value, Integral) and int(value) >= 1):

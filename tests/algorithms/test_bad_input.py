@@ -26,7 +26,7 @@ from tests.toys import BOX, Noise, small, weights
         ({"policy": "MlpPolicy"}, "Name one of MlpLstmPolicy"),
         ({"policy_kwargs": {"memory": "tape"}}, "Unknown memory"),
         ({"policy_kwargs": {"lstm_kwargs": {"bidirectional": True}}}, "no option 'bidirectional'"),
-        ({"policy_kwargs": {"memory": "legendre", "n_lstm_layers": 2}}, "no option 'n_layers'"),
+        ({"policy_kwargs": {"memory": "legendre", "n_lstm_layers": 2}}, "no option 'n_lstm_layers'"),
         ({"policy_kwargs": {"n_lstm_layers": 0}}, "positive integer"),
         ({"policy_kwargs": {"shared_lstm": True, "enable_critic_lstm": True}}, "needs enable_critic_lstm=False"),
     ],

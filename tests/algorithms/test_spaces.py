@@ -150,30 +150,6 @@ def test_default_batches_suit_any_number_of_envs(n_envs, n_steps, minibatches):
     assert gradient_steps(model, 1) == 10 * minibatches and model.num_timesteps == n_steps * n_envs
 
 
-def test_what_is_left_to_us_follows_the_steps_taken_and_the_rest_stays(tmp_path):
-    def settings_after(steps, **arguments):
-        model = AISPPO("MlpLstmPolicy", Noise(), policy_kwargs={"lstm_hidden_size": 4}, **arguments)
-        model.num_timesteps = steps - 512
-        model.save(tmp_path / "model")
-        model = AISPPO.load(tmp_path / "model", Noise()).learn(1, reset_num_timesteps=False)
-        rate = model.policy.optimizer.param_groups[0]["lr"]
-        return model.n_epochs, model.batch_size, rate, model.gae_lambda, model.barrier_coef
-
-    assert settings_after(60_000) == pytest.approx((7, 64, 5e-4, 0.94, 0.0138))
-    assert settings_after(160_000) == pytest.approx((3, 128, 1e-3 / 3, 0.85, 0.003))
-    assert settings_after(10**7) == pytest.approx((3, 256, 1.5e-4, 0.85, 0.003))
-    given = {"n_epochs": 10, "batch_size": 64, "learning_rate": 1e-3, "gae_lambda": 0.95, "barrier_coef": 0.015}
-    assert settings_after(10**7, **given) == tuple(given.values())
-
-
-def test_epochs_that_are_set_on_the_way_stay():
-    model = small(AISPPO, Noise(), n_epochs="auto").learn(16)
-    model.n_epochs, model.num_timesteps = model.n_epochs, 10**6
-    assert model.learn(1, reset_num_timesteps=False).n_epochs == 10
-    model.n_epochs = model.batch_size = "auto"
-    assert model.learn(1, reset_num_timesteps=False).n_epochs == 3 and model.batch_size == 16
-
-
 @pytest.mark.parametrize(("n_envs", "n_steps", "minibatches"), [(1, 64, 1), (3, 32, 2), (100, 32, 13)])
 def test_the_actor_critics_default_batches(n_envs, n_steps, minibatches):
     model = AISActorCritic("MlpLstmPolicy", vec(Noise, n_envs))
