@@ -1,0 +1,4 @@
+# AISDQN("MlpLstmPolicy", env)
+default:
+  policy: MlpLstmPolicy
+  n_timesteps: 1000000000
