@@ -14,16 +14,12 @@ from sb3_ais.analysis import inspect
 from sb3_ais.benchmark.results import load_results
 from sb3_ais.networks.migration import FORMAT_VERSION, OLD_OPTIONS
 from sb3_ais.networks.policies import AISPolicy
-from tests.stored.make import CASES, default_networks, play
+from tests.stored.make import CASES, default_networks, history_of, play
 from tests.toys import Cue, vec, weights
 
 pytestmark = pytest.mark.parametrize(
     "folder", [Path(__file__).parent / f"format_{n + 1}" for n in range(FORMAT_VERSION)], ids=lambda path: path.name
 )
-
-
-def history_of(stored, layout):
-    return [layout.join({leaf.key: stored[f"input {leaf.key}"][t] for leaf in layout.leaves}) for t in range(12)]
 
 
 @pytest.mark.parametrize("name", CASES)
