@@ -105,7 +105,7 @@ def entries(runs: pd.DataFrame) -> str:
 
 
 def memories(runs: pd.DataFrame) -> str:
-    kinds = ["LSTM", "GRU", "minGRU", "Legendre"]
+    kinds = ["LSTM", "GRU", "minGRU", "Legendre", "Lookup"]
     rows = [
         [name, *(each_seed(choose(task, labels=[f"{OURS} {kind.lower()}"])) for kind in kinds)]
         for name, task in choose(runs).groupby("task")
@@ -213,6 +213,17 @@ SAVED = {
             "onnxruntime": "{onnx:.4g}",
         }
     ),
+    "speed_replay": columns(
+        {"Env": "{env}", "Pair": "{pair}", "Ours": "{ours:,.0f}", "SB3's": "{peer:,.0f}", "Ratio": RATIO}, names=2
+    ),
+    "speed_replay_memory": columns(
+        {
+            "Observations": "{kind}",
+            "Steps": "{steps:,}",
+            "Raw, with a state per 32": "{raw:,.0f}",
+            "Taken": "{taken:,.0f}",
+        }
+    ),
     "planning_solver": columns(
         {
             "Model": lambda row: _markdown(row["model"]),
@@ -258,6 +269,10 @@ TABLES = {
         ),
     ),
     "race": ("ais_loss.csv", verdict(verdicts.race, ["Task", "Return"], RACED)),
+    "effect": (
+        "ais_loss.csv",
+        verdict(verdicts.effect, ["Task", "The loss"], {f"{OURS} on": "On", f"{OURS} off": "Off"}),
+    ),
     "entries": ("entries.csv", entries),
     "memories": ("memories.csv", memories),
     "nine": ("nine.csv", summary(GRIDS[2:6] + GRIDS[8:13])),

@@ -5,7 +5,7 @@ Time sb3_ais beside its peers. Each section prints its table, and replaces its o
 
 Contenders take turns, on one thread unless the section is `cores`.
 The section `pufferlib` runs once `python benchmarks/puffer.py` has set that up.
- A ratio is the median over the rounds, with the lowest and highest in brackets.
+A ratio is the median over the rounds, with the lowest and highest in brackets.
 """
 
 import os
@@ -19,7 +19,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -31,8 +30,10 @@ import torch as th
 from doc_tables import render
 from measured import add_results_option, save
 from settings import HELD_OUT, TUNED, Noise, Setting
+from speed_replay import replay, replay_memory
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from timing import ROUNDS, race, spread
 
 from sb3_ais import AISPPO, NoveltyBonus
 from sb3_ais.analysis import export_onnx, inspect
@@ -43,30 +44,12 @@ from sb3_ais.benchmark.run import set_up
 from sb3_ais.envs import MiniGridWrapper, make_minigrid_vec_env
 from sb3_ais.networks.extractor import MEMORIES
 
-ROUNDS = 7
 OURS, PEER = "AISPPO", "RecurrentPPO"
 ZOO_TASK = "MiniGrid-KeyCorridorS3R3-v0"
 ENV_TASKS = (
     "Empty-8x8 FourRooms DoorKey-8x8 SimpleCrossingS9N1 SimpleCrossingS11N5 LavaCrossingS9N2 KeyCorridorS3R3 "
     "KeyCorridorS6R3 ObstructedMaze-1Dlh MemoryS13 MultiRoom-N6 Fetch-5x5-N2 GoToDoor-5x5 Dynamic-Obstacles-8x8 Unlock"
 )
-
-
-def race(contenders, seconds=0.5, rounds=ROUNDS):
-    """Call each function in turn for at least ``seconds``. Return each one's calls per second in each round."""
-    rates = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, function in contenders.items():
-            start, calls = time.perf_counter(), 0
-            while calls == 0 or time.perf_counter() - start < seconds:
-                function()
-                calls += 1
-            rates[name].append(calls / (time.perf_counter() - start))
-    return {name: np.array(values) for name, values in rates.items()}
-
-
-def spread(ratios):
-    return {"median": np.median(ratios), "low": ratios.min(), "high": ratios.max()}
 
 
 def trainer(model, callback=None):
@@ -354,7 +337,7 @@ def analysis():
 
 
 if __name__ == "__main__":
-    every = learner, pufferlib, cores, env, zoo, calls, memory, features, analysis
+    every = learner, pufferlib, cores, env, zoo, calls, memory, features, analysis, replay, replay_memory
     sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))

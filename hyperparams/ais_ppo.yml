@@ -99,12 +99,13 @@ MiniGrid-MemoryS13-v0:
   <<: *minigrid
   n_timesteps: !!float 1.2e6
   # A large bonus makes it worth walking back to see the cue. Large batches bring out the faint signal that it matters.
+  # Without the penalty an agent can fall into never choosing at all.
   callback:
-    - sb3_ais.NoveltyBonus: {bonus: 0.05, repeat_penalty: 0}
+    - sb3_ais.NoveltyBonus: {bonus: 0.04, repeat_penalty: 0.001}
   gamma: 0.99
   gae_lambda: 0.9
-  n_envs: 64
-  batch_size: 1024
+  learning_rate: 0.001
+  batch_size: 512
   n_epochs: 4
   barrier_coef: 0.01
   ais_lambda: 0.5
@@ -321,19 +322,22 @@ popgym-AutoencodeEasy-v0: *cards
 # The memory files each place under its colour. As numbers the table has changes, which show the card just turned.
 popgym-ConcentrationEasy-v0:
   <<: *cards
+  # As numbers, the cards that have just been turned show among the observation's changes.
   env_wrapper: gymnasium.wrappers.FlattenObservation
   callback: sb3_ais.schedules.EntropyDecay
   n_timesteps: 5120000
-  batch_size: 1024
+  n_envs: 64
+  n_steps: 32
+  bptt_steps: 16
   gamma: 0.7
-  ent_coef: 0.01
+  ent_coef: 0.03
   barrier_coef: 0
-  ais_coef: 10
+  ais_coef: 5
   policy_kwargs:
-    memory: lookup
+    memory: lstm
     lstm_hidden_size: 64
-    lstm_kwargs: {keys: 8, clock: false}
-    net_arch: {pi: [128], vf: [32]}
+    features_extractor_kwargs: {features_dim: 192}
+    net_arch: {pi: [192], vf: [32]}
 
 popgym-RepeatPreviousEasy-v0:
   <<: *control

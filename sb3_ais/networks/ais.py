@@ -49,7 +49,7 @@ class AIS(nn.Module):
     :param lstm_hidden_size: Width of the memory
     :param n_lstm_layers: Its number of layers
     :param lstm_kwargs: Its other options: ``horizon``; ``dropout`` and ``bias`` for the gated ones; ``channels`` and
-        ``order`` for the Legendre memory; ``keys`` and ``clock`` for the lookup memory
+        ``order`` for the Legendre memory; ``keys`` for the lookup memory
     :param normalize_memory: See ``AISFeaturesExtractor``
     :param action_gain: Likewise
     :param read_changes: Whether the default encoder also reads, and the heads predict, how much each number of the

@@ -46,9 +46,9 @@ def make_memory(memory: str | type[Memory], input_dim: int, hidden_size: int, op
         if option not in (*known, "hidden_size") and not takes_any:
             typed = "n_lstm_layers" if option == "n_layers" else option
             raise ValueError(f"The {cls.__name__} has no option {typed!r}: remove it. It has {list(known)}.")
-        if isinstance(memory, str) and option in ("bias", "clock"):
+        if isinstance(memory, str) and option == "bias":
             flag(option, value)
-        is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout", "clock"))
+        is_size = option == "hidden_size" or (isinstance(memory, str) and option not in ("bias", "dropout"))
         if is_size and not (isinstance(value, Integral) and int(value) >= 1):
             raise ValueError(f"The memory's {option} must be a positive integer, not {value!r}.")
     built = cls(input_dim, hidden_size, **options)  # type: ignore[call-arg]

@@ -25,26 +25,24 @@ class LookupMemory(Memory):
     :param hidden_size: Size of a value, and so of the output
     :param horizon: The clock tells this many steps in a row apart. A value fades to 1/e in four times as many.
     :param keys: Size of a key: about the number of things that can be kept apart
-    :param clock: Turn it off if things are asked for by what they are, not by when they came: it drowns out the input
     """
 
     rates: th.Tensor
 
-    def __init__(self, input_dim: int, hidden_size: int, horizon: int = 128, keys: int = 64, clock: bool = True):
+    def __init__(self, input_dim: int, hidden_size: int, horizon: int = 128, keys: int = 64):
         super().__init__()
         hands = math.ceil(horizon / 2)
         self.keys, self.output_dim, self.state_dim = keys, hidden_size, keys * hidden_size + 1
         self.period, self.decay = 4 * hands, 1 - 1 / (4 * horizon)
         self.of_input = nn.Linear(input_dim, 2 * keys + hidden_size)
-        self.of_clock = nn.Linear(2 * hands, 2 * keys, bias=False) if clock else None
+        self.of_clock = nn.Linear(2 * hands, 2 * keys, bias=False)
         self.register_buffer("rates", math.pi * (th.arange(hands) + 0.5) / hands, persistent=False)
 
     def _project(self, inputs: th.Tensor, times: th.Tensor) -> tuple[th.Tensor, ...]:
         """The queries, keys and values."""
         addresses, values = self.of_input(inputs).split([2 * self.keys, self.output_dim], -1)
-        if self.of_clock is not None:
-            angles = times[..., None] * self.rates
-            addresses = INPUT_GAIN * addresses + CLOCK_GAIN * self.of_clock(th.cat([angles.sin(), angles.cos()], -1))
+        angles = times[..., None] * self.rates
+        addresses = INPUT_GAIN * addresses + CLOCK_GAIN * self.of_clock(th.cat([angles.sin(), angles.cos()], -1))
         return *addresses.chunk(2, -1), values
 
     def _bounded(self, read: th.Tensor) -> th.Tensor:

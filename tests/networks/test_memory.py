@@ -125,12 +125,3 @@ def test_no_action_gain_hides_the_previous_action():
 def test_bad_options_of_the_extractor_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         AISFeaturesExtractor(BOX, ACTION_SPACES[0], **options)
-
-
-def test_with_no_clock_the_lookup_memory_ignores_the_time(seeded):
-    inputs, starts = th.randn(9, 1, 5), th.zeros(9, 1, dtype=th.bool)
-    for clock in (True, False):
-        module = make_memory("lookup", 5, 4, {"clock": clock})
-        early, late = (th.cat([th.zeros(1, module.state_dim - 1), th.full((1, 1), time)], 1) for time in (0.0, 7.0))
-        assert th.allclose(module(inputs, early, starts)[0], module(inputs, late, starts)[0]) != clock
-        th.testing.assert_close(module(inputs, late, starts), step_by_step(module, inputs, late, starts))
