@@ -1,9 +1,9 @@
 """The sections of ``speed.py`` on the algorithms that learn from replay."""
 
 import functools
+import tracemalloc
 
 import numpy as np
-import psutil
 from settings import Noise
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
@@ -33,18 +33,20 @@ def replay():
 
 
 def replay_memory():
-    """The resident megabytes that filling a replay adds."""
-    rows, n_envs, process = [], 250, psutil.Process()
+    """The peak megabytes of arrays and objects, from building a model to a full replay."""
+    rows, n_envs = [], 250
     for kind, steps in (("vector", 1_000_000), ("image", 100_000)):
         env = make_vec_env(functools.partial(Noise, kind, 100, True), n_envs)
+        AISSAC("MlpLstmPolicy", env, buffer_size=1)  # Which imports what is needed
+        tracemalloc.start()
         model = AISSAC("MlpLstmPolicy", env, buffer_size=steps)
         ring, seen, state = model.replay_buffer, env.reset(), model.policy.initial_state(n_envs).numpy()
         actions, rewards, ended = np.ones((n_envs, 2), np.float32), np.ones(n_envs, np.float32), np.zeros(n_envs, bool)
-        before = process.memory_info().rss
         for _ in range(steps // n_envs):
             ring.show({None: seen}, SHOWN, state)
             ring.add(actions, rewards, ended)
-        taken = process.memory_info().rss - before
+        taken = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
         raw = (seen.nbytes + actions.nbytes + rewards.nbytes + ended.nbytes + state.nbytes / 32) * steps / n_envs
         rows.append({"kind": kind, "steps": ring.size(), "raw": raw / 1e6, "taken": taken / 1e6})
     return {"rows": rows}
