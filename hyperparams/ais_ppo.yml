@@ -319,7 +319,6 @@ popgym-RepeatPreviousMedium-v0:
   n_timesteps: 307200
 popgym-AutoencodeEasy-v0: *cards
 
-# The memory files each place under its colour. As numbers the table has changes, which show the card just turned.
 popgym-ConcentrationEasy-v0:
   <<: *cards
   # As numbers, the cards that have just been turned show among the observation's changes.
