@@ -31,7 +31,7 @@ class AISSAC(AISOffPolicy):
     :param learning_rate: A number, or a function of the progress that remains (1 to 0)
     :param buffer_size: The observations to keep; an episode has one more than steps. ``"auto"`` is a million, or what
         fits into a quarter of the machine's memory.
-    :param learning_starts: Random steps before the first update
+    :param learning_starts: Steps before the first update. They are random, unless the model has learnt before.
     :param batch_size: Transitions per gradient step, to the nearest whole sequence
     :param tau: The share of the way that the slow copy moves each time
     :param train_freq: Steps of all envs between updates, or ``(n, "episode")``. ``"auto"`` gives about 16 transitions.

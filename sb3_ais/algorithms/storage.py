@@ -85,6 +85,8 @@ def _split(path: Any, given: Container[str]) -> tuple[Any, dict[str, bytes], dic
     file, rest, state_dicts = open_path(path, "r", suffix="zip"), io.BytesIO(), {}
     with nullcontext() if file is path else file, suppress(BadZipFile):
         with ZipFile(file) as archive, ZipFile(rest, "w") as others:
+            if "ais.pth" in archive.namelist():
+                raise ValueError("This file holds an AIS alone: open it with AIS.load, or give it to an agent as ais=.")
             for name in archive.namelist():
                 if name in _STATE_DICTS:
                     state_dicts[_STATE_DICTS[name]] = archive.read(name)

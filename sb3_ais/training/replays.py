@@ -37,7 +37,7 @@ class ReplayRecorder:
     :param replay: Where the steps go
     :param train_freq: How many to take
     :param action_noise: Added to the actions of a ``Box``
-    :param learning_starts: Until so many steps the actions are random
+    :param learning_starts: Until so many steps the actions of an untrained model are random
     """
 
     def __init__(
@@ -57,7 +57,8 @@ class ReplayRecorder:
 
     def _explored(self, choices: th.Tensor, masks: Any) -> th.Tensor:
         model, kind, generator = self.model, self.model.policy.actions, self.model.randomness.generator
-        if model.num_timesteps < self.learning_starts and not (model.use_sde and model.use_sde_at_warmup):
+        knows_nothing = model.num_timesteps < self.learning_starts and not model._n_updates
+        if knows_nothing and not (model.use_sde and model.use_sde_at_warmup):
             if isinstance(kind, BoxActions):
                 choices = th.empty_like(choices).uniform_(-1, 1, generator=generator)
             else:

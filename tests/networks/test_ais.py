@@ -160,6 +160,8 @@ def test_an_agent_starts_from_a_copy(algo, freeze, options, tmp_path):
     th.testing.assert_close(model.ais.state_dict(), source.state_dict(), rtol=0, atol=0)
     before = weights(model)
     model.learn(48).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="holds an AIS alone"):
+        algo.load(tmp_path / "ais")
     model = algo.load(tmp_path / "model", Noise()).learn(48)
     th.testing.assert_close(AIS.load(tmp_path / "ais").state_dict(), source.state_dict(), rtol=0, atol=0)
     same = [th.equal(value, source.state_dict()[name]) for name, value in model.ais.state_dict().items()]

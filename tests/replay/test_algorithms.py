@@ -168,3 +168,13 @@ def test_the_wrong_algorithm_is_named():
             replaying(algo, Noise(action_space=space))
     with pytest.raises(ValueError, match="cannot use the policy 'QPolicy'"):
         AISPPO(QPolicy, Noise())
+
+
+def test_only_an_untrained_model_warms_up_at_random():
+    env = Noise(action_space=spaces.Box(-1, 1, (1,)))
+    model = replaying(AISSAC, env)
+    model.policy.action_net.bias.data[:] = th.tensor([9.0, -9.0])
+    for lowest in (-1, 0.9):
+        env.taken.clear()
+        model.learn(64)
+        assert lowest < np.min(env.taken[:12]) < lowest + 1

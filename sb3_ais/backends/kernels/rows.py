@@ -39,7 +39,8 @@ def activate(first: int, last: int, kind: int, values: Matrix) -> None:
     for row in range(first, last):
         x = values[row]
         for column in range(values.width):
-            x[column] = tanh(x[column]) if kind == TANH else F(0) if x[column] < F(0) else x[column]
+            # A choice between 0 and x itself would become a masked store, which is slow on AMD's CPUs.
+            x[column] = tanh(x[column]) if kind == TANH else F(0.5) * (x[column] + abs(x[column]))
 
 
 @Kernel
