@@ -54,7 +54,7 @@ class AISDQN(AISOffPolicy):
         self,
         policy: str | type[QPolicy],
         env: GymEnv | str | None = None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | Literal["auto"] = "auto",
         buffer_size: int | Literal["auto"] = "auto",
         learning_starts: int = 400,
         batch_size: int = 128,

@@ -245,6 +245,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         """Take gradient steps on the replay, once that holds ``learning_starts`` steps."""
         if self.replay_buffer is None or self.replay_buffer.n_added < max(1, self.learning_starts):
             return
+        settings.rate(self, self.lr_schedule, replay_settings.RATE_HASTE * self._n_updates)
         self._update_learning_rate(self.policy.optimizer)
         self._prepare_target()
         targets, history = self.make_targets(), []

@@ -8,13 +8,15 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_ais._checks import count, flag, number
-from sb3_ais.algorithms.settings import AUTO, schedule
+from sb3_ais.algorithms.settings import AUTO, FallingRate, schedule
 from sb3_ais.data.replay import SLOT, Replay
 from sb3_ais.networks.migration import require_known_format
 from sb3_ais.training.learner import check_learning
 
 #: The most steps that ``buffer_size="auto"`` keeps
 BUFFER_SIZE = 1_000_000
+#: Where the ``FallingRate`` of ``learning_rate="auto"`` starts, and the steps that a gradient step counts as for it
+FIRST_RATE, RATE_HASTE = 1.5e-3, 5
 #: The most transitions in a minibatch, and the most steps of a return or a burn-in: far above real use
 MAX_BATCH, MAX_STEPS = 1_000_000, 10_000
 
@@ -50,10 +52,10 @@ def settle(model: Any) -> dict[str, Any]:
         raise ValueError(f"{model.algorithm_name} cannot act in {model.action_space}: use {other}, or AISPPO.")
     check_learning(model)
     _check_replay(model)
-    model.lr_schedule, model.freeze_ais = (
-        schedule("learning_rate", model.learning_rate),
-        flag("freeze_ais", model.freeze_ais),
-    )
+    if model.learning_rate == AUTO:
+        model.learning_rate = FallingRate(FIRST_RATE)
+    model.lr_schedule = schedule("learning_rate", model.learning_rate)
+    model.freeze_ais = flag("freeze_ais", model.freeze_ais)
     model.gamma = number("gamma", model.gamma, high=1)
     limits = {"learning_starts": (0, math.inf), "batch_size": (1, MAX_BATCH), "n_steps": (1, MAX_STEPS)}
     for name, (low, high) in (limits | {"bptt_steps": (SLOT, MAX_STEPS), "burn_in": (0, MAX_STEPS)}).items():

@@ -28,7 +28,8 @@ class AISSAC(AISOffPolicy):
 
     Those of ``AISPPO`` that are not listed here mean the same as there.
 
-    :param learning_rate: A number, or a function of the progress that remains (1 to 0)
+    :param learning_rate: A number, or a function of the progress that remains (1 to 0). ``"auto"`` starts at
+        1.5e-3, has halved after 12,000 gradient steps, and ends at 15% of that start.
     :param buffer_size: The observations to keep; an episode has one more than steps. ``"auto"`` is a million, or what
         fits into a quarter of the machine's memory.
     :param learning_starts: Steps before the first update. They are random, unless the model has learnt before.
@@ -65,7 +66,7 @@ class AISSAC(AISOffPolicy):
         self,
         policy: str | type[SoftPolicy],
         env: GymEnv | str | None = None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | Literal["auto"] = "auto",
         buffer_size: int | Literal["auto"] = "auto",
         learning_starts: int = 400,
         batch_size: int = 128,
@@ -92,7 +93,7 @@ class AISSAC(AISOffPolicy):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        ais_coef: float = 3.0,
+        ais_coef: float = 1.0,
         ais_lambda: float = 0.5,
         ipm: str = "kl",
         transition_share: float = 0.5,

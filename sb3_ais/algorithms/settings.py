@@ -69,10 +69,10 @@ class IfNormalised(NamedTuple):
         return self.weight if model.normalize_advantage else 0.0
 
 
-def rate(model: Any, schedule: Schedule) -> float:
-    """The present value of a schedule."""
+def rate(model: Any, schedule: Schedule, steps: int | None = None) -> float:
+    """The present value of a schedule. A ``FallingRate`` goes by these steps, or else by those of the envs."""
     if isinstance(inner := getattr(schedule, "value_schedule", schedule), FallingRate):
-        inner.steps = model.num_timesteps
+        inner.steps = model.num_timesteps if steps is None else steps
     return schedule(model._current_progress_remaining)
 
 

@@ -178,3 +178,12 @@ def test_only_an_untrained_model_warms_up_at_random():
         env.taken.clear()
         model.learn(64)
         assert lowest < np.min(env.taken[:12]) < lowest + 1
+
+
+def test_the_default_step_size_falls_with_the_gradient_steps_and_survives_loading(pair, tmp_path):
+    algo, actions = pair
+    model = replaying(algo, Noise(action_space=actions))
+    model._n_updates = 12_000
+    model.save(tmp_path / "model")
+    model = algo.load(tmp_path / "model", model.env).learn(24)
+    assert [group["lr"] for group in model.policy.optimizer.param_groups][-1] == pytest.approx(0.75e-3)
