@@ -88,3 +88,12 @@ _register("PendulumAngle", "Pendulum-v1", HideEntries, [2])
 _register("PendulumVelocity", "Pendulum-v1", HideEntries, [0, 1])
 _register("HalfCheetahPositions", "HalfCheetah-v5", HideEntries, range(8, 17))
 _register("Walker2dPositions", "Walker2d-v5", HideEntries, range(8, 17))
+
+
+def _bullet_positions(**kwargs):
+    """HalfCheetah-P of Ni, Eysenbach and Salakhutdinov (ICML 2022). It needs `pip install pybullet-envs-gymnasium`."""
+    env = gym.make("pybullet_envs_gymnasium:HalfCheetahBulletEnv-v0", disable_env_checker=True, **kwargs)
+    return HideEntries(env.unwrapped, [3, 4, 5, *range(9, 20, 2)])
+
+
+gym.register("bench/HalfCheetahBulletPositions-v0", _bullet_positions, max_episode_steps=1000)
