@@ -26,9 +26,10 @@ class AISDQN(AISOffPolicy):
 
     Those that are not listed here mean the same as in ``AISSAC``.
 
+    :param learning_rate: ``"auto"`` starts at 5e-4
     :param tau: The share of the way that the slow copy moves each time. ``"auto"`` is 1 if the interval is given.
-    :param train_freq: ``"auto"`` gives about 64 transitions between updates
-    :param gradient_steps: ``"auto"`` is one per four transitions
+    :param train_freq: ``"auto"`` gives about 64 transitions between updates, or four for each given gradient step
+    :param gradient_steps: ``"auto"`` is one per four transitions, or one each if ``train_freq`` is in episodes
     :param target_update_interval: Transitions between moves of the slow copy. ``"auto"`` moves it a little with each
         gradient step.
     :param exploration_fraction: The share of the budget over which the chance of a random action falls
@@ -41,6 +42,7 @@ class AISDQN(AISOffPolicy):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, QPolicy)
     default_timesteps = 100_000
     auto_steps = (64, 4)
+    first_rate = 5e-4
     cloning_weights = (1.0, 10.0)
     tau: Any
     target_update_interval: Any

@@ -84,7 +84,8 @@ class ReplayLesson:
                 model._rescale(rewards)
         model._follow(0.0)
         model._set_value_scale(course.reader.normaliser)
-        self.targets = Targets(course.reader, model.target_policy, model.gamma, model.n_steps, course.length, 0)
+        settings = model.gamma, model.n_steps, course.length, 0, model._reward_limit()
+        self.targets = Targets(course.reader, model.target_policy, *settings)
 
     def _objective(self) -> Any:
         return self.model._objective().near_data(self.cloning, self.improve, self.course.log.has_rewards)

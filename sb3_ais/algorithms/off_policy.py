@@ -25,7 +25,9 @@ from sb3_ais.algorithms.base import AISAlgorithm
 from sb3_ais.algorithms.lessons import ReplayLesson
 from sb3_ais.data.replay import Replay, require_room
 from sb3_ais.networks.migration import FORMAT_VERSION
+from sb3_ais.networks.moments import FENCE
 from sb3_ais.networks.normaliser import Normaliser
+from sb3_ais.networks.scaling import WITNESSES
 from sb3_ais.saving import replace_safely
 from sb3_ais.training.course import Course
 from sb3_ais.training.reader import Reader
@@ -41,6 +43,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     #: What ``"auto"`` gives: the transitions between updates, and per gradient step
     auto_steps: ClassVar[tuple[int, float]]
+    #: The step size that it starts from
+    first_rate: ClassVar[float]
     #: The weight of the cloning term in ``learn_offline``, and in ``imitate``
     cloning_weights: ClassVar[tuple[float, float]]
 
@@ -48,6 +52,8 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
     replay_buffer: Any
     train_freq: Any
     burn_in: int
+    #: The largest sizes that rewards have had, rising
+    _largest_rewards: tuple[float, ...] = ()
 
     def _check_settings(self) -> None:
         self._left_to_us = replay_settings.settle(self)
@@ -98,6 +104,9 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         super().set_parameters(load_path_or_dict, *args, **kwargs)
         if isinstance(load_path_or_dict, dict) and "target_policy" not in load_path_or_dict:
             self._follow(1.0)
+        unit = self.policy.value_scale.item() * self.policy.ais.normaliser.reward_unit
+        if not math.isclose(unit, self._return_scale.lasting, rel_tol=0.01):  # The critics came with their own
+            self._return_scale = replace(self._return_scale, square=unit**2, full_square=unit**2, n_rollouts=1)
 
     def save_replay_buffer(self, path: str | os.PathLike[str] | io.BufferedIOBase) -> None:
         """Save as SB3 does. If that fails or is interrupted, a file that was already at ``path`` stays whole."""
@@ -113,6 +122,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         saved = load_from_pkl(path)  # type: ignore[arg-type]
         contents = replay_settings.checked_replay(self, saved)
         self._make_replay(contents["buffer_size"])
+        self.buffer_size = contents["buffer_size"]
         replay = self.replay_buffer
         replay.restore(contents)
         if not self._n_updates:  # The statistics have seen none of it
@@ -200,10 +210,16 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     def _rescale(self, rewards: np.ndarray) -> None:
         """Let the critics' unit follow the size of new raw rewards. What they know stays true."""
+        sizes = np.append(np.abs(rewards[rewards != 0]), self._largest_rewards)
+        self._largest_rewards = tuple(np.sort(sizes)[-WITNESSES:].tolist())
         before, self._return_scale = self._return_scale, self._return_scale.after_single_terms(rewards)
         layers = [*self.policy.value_layers(), *self.target_policy.value_layers()] if before.square else []
         for parameter in (parameter for layer in layers for parameter in layer.parameters()):
             parameter.mul_(before.lasting / self._return_scale.lasting)
+
+    def _reward_limit(self) -> float:
+        """A reward far above any that has come repeatedly is cut. Replayed whole, a glitch would spoil all updates."""
+        return FENCE * min(self._largest_rewards, default=math.inf)
 
     @th.no_grad()
     def _observe(self, reader: Reader) -> None:
@@ -238,7 +254,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
 
     def make_targets(self) -> Targets:
         """The source of batches, with the present settings."""
-        settings = self.gamma, self.n_steps, self.bptt_steps, self.burn_in
+        settings = self.gamma, self.n_steps, self.bptt_steps, self.burn_in, self._reward_limit()
         return Targets(Reader(self.replay_buffer, self.policy, repeatable(self.env)), self.target_policy, *settings)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from gymnasium import spaces
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from sb3_ais._checks import count, flag, number
@@ -15,8 +16,8 @@ from sb3_ais.training.learner import check_learning
 
 #: The most steps that ``buffer_size="auto"`` keeps
 BUFFER_SIZE = 1_000_000
-#: Where the ``FallingRate`` of ``learning_rate="auto"`` starts, and the steps that a gradient step counts as for it
-FIRST_RATE, RATE_HASTE = 1.5e-3, 5
+#: The steps that a gradient step counts as, for the ``FallingRate`` of ``learning_rate="auto"``
+RATE_HASTE = 5
 #: The most transitions in a minibatch, and the most steps of a return or a burn-in: far above real use
 MAX_BATCH, MAX_STEPS = 1_000_000, 10_000
 
@@ -30,6 +31,10 @@ def _train_freq(given: Any) -> TrainFreq:
 
 def _check_replay(model: Any) -> None:
     cls, options = model.replay_buffer_class or Replay, model.replay_buffer_kwargs
+    if not isinstance(model.action_noise, ActionNoise | None):
+        raise ValueError(f"action_noise must be an ActionNoise of SB3's, not {model.action_noise!r}.")
+    if not isinstance(options, dict):
+        raise ValueError(f"replay_buffer_kwargs must be a dict, not {options!r}.")
     if not (isinstance(cls, type) and issubclass(cls, Replay)):
         raise ValueError(
             f"{model.algorithm_name} trains on sequences, which {getattr(cls, '__name__', cls)} does not hold. Leave "
@@ -53,7 +58,7 @@ def settle(model: Any) -> dict[str, Any]:
     check_learning(model)
     _check_replay(model)
     if model.learning_rate == AUTO:
-        model.learning_rate = FallingRate(FIRST_RATE)
+        model.learning_rate = FallingRate(model.first_rate)
     model.lr_schedule = schedule("learning_rate", model.learning_rate)
     model.freeze_ais = flag("freeze_ais", model.freeze_ais)
     model.gamma = number("gamma", model.gamma, high=1)
@@ -64,6 +69,8 @@ def settle(model: Any) -> dict[str, Any]:
         raise ValueError(f"bptt_steps must be a multiple of {SLOT}, not {model.bptt_steps}.")
     left = [name for name in ("train_freq", "gradient_steps") if getattr(model, name) == AUTO]
     between, per_step = model.auto_steps
+    if left == ["train_freq"] and (given := count("gradient_steps", model.gradient_steps, low=-1)) > 0:
+        between = given * per_step
     model.train_freq = _train_freq(max(1, round(between / model.n_envs)) if "train_freq" in left else model.train_freq)
     if "gradient_steps" in left:
         in_steps = model.train_freq.unit == TrainFrequencyUnit.STEP

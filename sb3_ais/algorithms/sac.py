@@ -32,10 +32,11 @@ class AISSAC(AISOffPolicy):
         1.5e-3, has halved after 12,000 gradient steps, and ends at 15% of that start.
     :param buffer_size: The observations to keep; an episode has one more than steps. ``"auto"`` is a million, or what
         fits into a quarter of the machine's memory.
-    :param learning_starts: Steps before the first update. They are random, unless the model has learnt before.
+    :param learning_starts: Steps before the first update. They are random, unless the model has had updates.
     :param batch_size: Transitions per gradient step, to the nearest whole sequence
     :param tau: The share of the way that the slow copy moves each time
-    :param train_freq: Steps of all envs between updates, or ``(n, "episode")``. ``"auto"`` gives about 16 transitions.
+    :param train_freq: Steps of all envs between updates, or ``(n, "episode")``. ``"auto"`` gives about 16 transitions,
+        or one for each of the ``gradient_steps`` that you give.
     :param gradient_steps: Those of an update; -1 for one per transition. ``"auto"`` is that too.
     :param action_noise: Added to the actions, which run from -1 to 1, in training
     :param replay_buffer_class: A subclass of ``Replay``
@@ -55,6 +56,7 @@ class AISSAC(AISOffPolicy):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(POLICY_NAMES, SoftPolicy)
     default_timesteps = 20_000
     auto_steps = (16, 1)
+    first_rate = 1.5e-3
     cloning_weights = (5.0, 20.0)
     ent_coef: Any
     target_entropy: Any

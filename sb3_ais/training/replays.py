@@ -66,6 +66,8 @@ class ReplayRecorder:
                 choices = kind.choose(even, masks, False, generator)
         if self.action_noise is not None:
             noise = choices.new_tensor(self.action_noise()).reshape(len(choices), -1)
+            if noise.shape[1] not in (1, choices.shape[1]):
+                raise ValueError(f"The action_noise has {noise.shape[1]} entries, and an action {choices.shape[1]}.")
             choices = (choices + noise).clamp(-1, 1)
         return choices
 

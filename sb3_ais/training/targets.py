@@ -22,6 +22,7 @@ class Targets:
 
     :param reader: The steps, and the policy that learns
     :param target: Its slow copy
+    :param reward_limit: The size to which raw rewards are cut
     """
 
     reader: Reader
@@ -30,6 +31,7 @@ class Targets:
     n_steps: int
     bptt_steps: int
     burn_in: int
+    reward_limit: float
 
     def _burnt_in(self, draw: Draw) -> th.Tensor:
         """Bring stored states up to the start of each sequence, with the present weights."""
@@ -61,11 +63,12 @@ class Targets:
         tensor = partial(th.as_tensor, device=policy.device)
         if isinstance(policy.actions, BoxActions):
             batch.extras["noise"] = tensor(rng.standard_normal((*shape, policy.actions.width), np.float32))
+        if (masks := batch.action_masks) is not None:  # An episode's last row has none, and borrows the one before
+            batch.action_masks = th.where(acted[..., None], masks, masks.roll(1, 0))
         z = policy.unroll(batch).z
         values, figures = objective.values(z, self.target, self.target.unroll(batch).z, batch)
-        # A row with no action has no mask, and a best action that was never allowed would be anybody's guess.
-        known = batch.followed if batch.action_masks is None else acted & acted.roll(-1, 0)
-        goes_on, rewards = batch.terminated | known, batch.rewards / policy.value_scale
+        limit = min(self.reward_limit / self.reader.normaliser.reward_unit, th.finfo(th.float32).max)
+        goes_on, rewards = batch.terminated | batch.followed, batch.rewards.clamp(-limit, limit) / policy.value_scale
         returns = n_step_returns(rewards, values.view(shape), goes_on, batch.terminated, self.gamma, self.n_steps)
         if replay.priority:
             estimates = policy.q_values(z, batch.steps(batch.actions)).mean(0).view(shape)[:length]

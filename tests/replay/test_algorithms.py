@@ -186,4 +186,24 @@ def test_the_default_step_size_falls_with_the_gradient_steps_and_survives_loadin
     model._n_updates = 12_000
     model.save(tmp_path / "model")
     model = algo.load(tmp_path / "model", model.env).learn(24)
-    assert [group["lr"] for group in model.policy.optimizer.param_groups][-1] == pytest.approx(0.75e-3)
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(algo.first_rate / 2)
+
+
+def test_weights_from_a_file_keep_the_unit_of_their_values(pair, tmp_path):
+    def paying(factor):
+        env = gym.wrappers.TransformReward(Noise(action_space=actions), lambda reward: factor * reward)
+        return replaying(algo, env, learning_rate=0)
+
+    def weights_in_rewards(model):
+        return model.policy.value_layers()[0].weight * model.policy.value_scale
+
+    algo, actions = pair
+    source, model = paying(1000).learn(40), paying(1)
+    source.save(tmp_path / "source")
+    model.set_parameters(tmp_path / "source")
+    th.testing.assert_close(weights_in_rewards(model.learn(40)), weights_in_rewards(source), rtol=1e-4, atol=0)
+
+
+def test_given_gradient_steps_keep_their_ratio_to_the_transitions():
+    assert AISDQN("MlpLstmPolicy", Noise(), gradient_steps=1, buffer_size=99).train_freq.frequency == 4
+    assert AISDQN("MlpLstmPolicy", vec(Noise, 2), gradient_steps=8, buffer_size=99).train_freq.frequency == 16

@@ -81,7 +81,25 @@ def test_double_q_takes_the_best_allowed_action_from_the_policy_and_its_value_fr
     expected = batch.rewards[:-1] / model.policy.value_scale + 0.5 * following * ~batch.terminated[:-1]
     counted = batch.extras["weights"][:-1] > 0
     th.testing.assert_close(batch.extras["returns"][:-1][counted], expected[counted])
-    assert th.equal(counted, batch.valid[:-1] & (batch.valid[1:] | batch.terminated[:-1]))
+    assert th.equal(counted, batch.valid[:-1])
+
+
+def test_with_masks_a_time_out_keeps_its_reward_and_borrows_a_mask():
+    model = replaying(AISDQN, gym.wrappers.TimeLimit(Masked(), 2), gamma=0).learn(60)
+    batch = model.make_targets().block(model._objective(), 1, 10, np.random.default_rng(0))[0].sequences
+    cut = batch.valid[:-1] & ~batch.valid[1:] & ~batch.terminated[:-1]
+    assert cut.any() and batch.extras["weights"][:-1][cut].all()
+    th.testing.assert_close(batch.extras["returns"][:-1][cut], batch.rewards[:-1][cut] / model.policy.value_scale)
+    assert th.equal(batch.action_masks[1:][cut], batch.action_masks[:-1][cut])
+
+
+@pytest.mark.parametrize(("n_large", "expected"), [(2, 10), (3, 1000)])
+def test_a_large_reward_is_cut_until_it_has_come_three_times(n_large, expected):
+    rewards = iter([1000.0] * n_large + [1.0] * 99)
+    model = replaying(AISDQN, gym.wrappers.TransformReward(Noise(), lambda _: next(rewards)), gamma=0).learn(40)
+    batch = model.make_targets().block(model._objective(), 1, 100, np.random.default_rng(0))[0].sequences
+    largest = batch.extras["returns"][batch.valid].max() * model.policy.value_scale
+    assert batch.rewards.max() == 1000 and largest.item() == pytest.approx(expected)
 
 
 def test_soft_returns_take_the_lesser_critic_and_the_entropy():
