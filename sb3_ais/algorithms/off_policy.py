@@ -212,6 +212,7 @@ class AISOffPolicy(AISAlgorithm, OffPolicyAlgorithm):  # type: ignore[misc]
         """Let the critics' unit follow the size of new raw rewards. What they know stays true."""
         sizes = np.append(np.abs(rewards[rewards != 0]), self._largest_rewards)
         self._largest_rewards = tuple(np.sort(sizes)[-WITNESSES:].tolist())
+        rewards = rewards.clip(-self._reward_limit(), self._reward_limit())
         before, self._return_scale = self._return_scale, self._return_scale.after_single_terms(rewards)
         layers = [*self.policy.value_layers(), *self.target_policy.value_layers()] if before.square else []
         for parameter in (parameter for layer in layers for parameter in layer.parameters()):

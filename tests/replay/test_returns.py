@@ -100,6 +100,7 @@ def test_a_large_reward_is_cut_until_it_has_come_three_times(n_large, expected):
     batch = model.make_targets().block(model._objective(), 1, 100, np.random.default_rng(0))[0].sequences
     largest = batch.extras["returns"][batch.valid].max() * model.policy.value_scale
     assert batch.rewards.max() == 1000 and largest.item() == pytest.approx(expected)
+    assert model.policy.value_scale < expected
 
 
 def test_soft_returns_take_the_lesser_critic_and_the_entropy():
